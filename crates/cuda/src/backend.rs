@@ -1,0 +1,27 @@
+//! The narrow interface that CUDA and the emulator implement.
+
+use crate::{Kernel, Result};
+
+/// An ordered queue of device work. Calls return before the work is done, unless they say otherwise.
+///
+/// # Safety
+/// For every unsafe method, each address range must lie in device memory that stays allocated until the work has run.
+pub(crate) trait Backend: Send + Sync {
+    /// The ordinal of the device.
+    fn device(&self) -> usize;
+    fn total_memory(&self) -> usize;
+    /// Uninitialized memory, aligned to 64 bytes.
+    fn allocate(&self, bytes: usize) -> Result<u64>;
+    /// Frees an allocation once the work queued so far has run.
+    unsafe fn free(&self, address: u64, bytes: usize);
+    unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()>;
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
+    /// `from` may be reused as soon as this returns.
+    unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()>;
+    /// `to` must not be touched until [`Self::wait`] has returned.
+    unsafe fn download(&self, to: *mut u8, from: u64, bytes: usize) -> Result<()>;
+    /// `argument` holds the kernel's only parameter.
+    unsafe fn launch(&self, kernel: &Kernel, blocks: u32, argument: &[u8]) -> Result<()>;
+    /// Blocks until all queued work has run.
+    fn wait(&self) -> Result<()>;
+}

@@ -1,0 +1,108 @@
+//! Device memory.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+/// A shared range of device memory.
+#[derive(Clone, Debug)]
+pub struct DeviceBuffer {
+    owner: Arc<dyn Any + Send + Sync>,
+    address: u64,
+    len: usize,
+}
+
+impl DeviceBuffer {
+    /// Wraps memory that `owner` keeps alive.
+    ///
+    /// # Safety
+    /// The range must be device memory that stays allocated until `owner` is dropped.
+    pub unsafe fn from_raw(address: u64, len: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { owner, address, len }
+    }
+
+    /// The device address of the first byte.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The bytes in `range`, which must lie inside the buffer.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len, "{range:?} is outside {} bytes", self.len);
+        Self { owner: self.owner.clone(), address: self.address + range.start as u64, len: range.len() }
+    }
+
+    /// The address, as a kernel's pointer.
+    pub fn ptr<T>(&self) -> Ptr<T> {
+        Ptr::at(self.address)
+    }
+
+    /// Equal for the slices of one allocation.
+    pub(crate) fn allocation(&self) -> usize {
+        Arc::as_ptr(&self.owner).cast::<()>() as usize
+    }
+
+    /// The smallest buffer that holds both, which must be slices of one allocation.
+    pub(crate) fn cover(&self, other: &Self) -> Self {
+        let address = self.address.min(other.address);
+        let end = (self.address + self.len as u64).max(other.address + other.len as u64);
+        Self { owner: self.owner.clone(), address, len: (end - address) as usize }
+    }
+}
+
+/// A device address in a kernel's arguments. The host never follows it.
+#[derive(Debug)]
+#[repr(transparent)]
+pub struct Ptr<T>(u64, PhantomData<fn() -> T>);
+
+impl<T> Ptr<T> {
+    /// The null pointer.
+    pub const NULL: Self = Self::at(0);
+
+    /// A pointer to `address`.
+    pub const fn at(address: u64) -> Self {
+        Self(address, PhantomData)
+    }
+
+    /// The pointer `count` elements further on.
+    pub fn offset(self, count: usize) -> Self {
+        Self::at(self.0 + (count * size_of::<T>()) as u64)
+    }
+
+    /// The same address, holding another type.
+    pub fn cast<U>(self) -> Ptr<U> {
+        Ptr::at(self.0)
+    }
+}
+
+impl<T> Clone for Ptr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Ptr<T> {}
+
+impl<T> Default for Ptr<T> {
+    fn default() -> Self {
+        Self::NULL
+    }
+}
+
+// SAFETY: a `Ptr` is a transparent `u64`, for which zero is valid.
+unsafe impl<T> Zeroable for Ptr<T> {}
+// SAFETY: a `Ptr` is a transparent `u64`, with no padding and no invalid bit pattern.
+unsafe impl<T: 'static> Pod for Ptr<T> {}

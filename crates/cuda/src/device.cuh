@@ -1,0 +1,123 @@
+// What every kernel starts from: integer names, warp and block primitives, and the KERNEL macro.
+//
+// Every lane of a warp must reach a warp primitive together. The emulator checks this.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef int i32;
+typedef long long i64;
+
+#define INLINE __device__ __forceinline__
+// For rare paths, to keep them out of their callers' registers.
+#define COLD __device__ __noinline__
+
+constexpr u32 WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffffu;
+constexpr u32 NONE = 0xffffffffu;
+
+template <typename T> INLINE T smaller(T a, T b) { return a < b ? a : b; }
+template <typename T> INLINE T larger(T a, T b) { return a < b ? b : a; }
+
+INLINE u32 lane() { return threadIdx.x % WARP; }
+INLINE u32 lane_bit() { return 1u << lane(); }
+INLINE u32 lanes_below() { return lane_bit() - 1; }
+INLINE u32 ballot(bool vote) { return __ballot_sync(ALL_LANES, vote); }
+INLINE bool any_lane(bool vote) { return ballot(vote) != 0; }
+INLINE u32 lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }
+template <typename T> INLINE T from_lane(T value, u32 source) { return __shfl_sync(ALL_LANES, value, source); }
+
+INLINE u32 warp_min(u32 value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(ALL_LANES, value);
+#else
+  for (u32 step = 1; step < WARP; step *= 2) value = smaller(value, from_lane(value, lane() ^ step));
+  return value;
+#endif
+}
+
+template <typename T> INLINE T warp_sum(T value) {
+  for (u32 step = 1; step < WARP; step *= 2) value += from_lane(value, lane() ^ step);
+  return value;
+}
+
+// The sum over this lane and those below it.
+template <typename T> INLINE T warp_running_sum(T value) {
+  for (u32 step = 1; step < WARP; step *= 2) {
+    T below = __shfl_up_sync(ALL_LANES, value, step);
+    if (lane() >= step) value += below;
+  }
+  return value;
+}
+
+// The sum over the threads before this one, and over all THREADS of the block.
+template <u32 THREADS, typename T> INLINE T block_sum_before(T value, T& total) {
+  __shared__ T warp_totals[THREADS / WARP];
+  T running = warp_running_sum(value);
+  __syncthreads();
+  if (lane() == WARP - 1) warp_totals[threadIdx.x / WARP] = running;
+  __syncthreads();
+  T before = running - value;
+  total = 0;
+  for (u32 warp = 0; warp < THREADS / WARP; warp++) {
+    if (warp < threadIdx.x / WARP) before += warp_totals[warp];
+    total += warp_totals[warp];
+  }
+  return before;
+}
+
+INLINE bool bit_at(const u32* bitmap, u32 index) { return bitmap[index / 32] >> (index % 32) & 1; }
+// Returns whether the bit was clear.
+INLINE bool set_bit(u32* bitmap, u32 index) {
+  u32 bit = 1u << (index % 32);
+  return !(atomicOr(&bitmap[index / 32], bit) & bit);
+}
+
+// The index of the last of `count` ascending values that is at most `target`. The first one must be.
+template <typename T> INLINE u32 last_at_most(const T* values, u32 count, T target) {
+  u32 low = 0;
+  while (count > 1) {
+    u32 half = count / 2;
+    if (values[low + half] <= target) low += half;
+    count -= half;
+  }
+  return low;
+}
+
+// Tells the compiler that a pointer read from memory is to global memory, which makes its loads cheaper.
+template <typename T> INLINE T* global(T* pointer) {
+#ifndef EMULATOR
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
+INLINE void prefetch(const void* address) {
+#ifndef EMULATOR
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+template <typename Common, typename Job> struct Launch {
+  const Job* jobs;
+  const u32* first_blocks;
+  u64 job_count;
+  Common common;
+};
+
+#ifndef EMULATOR
+#define ENTRY_POINT(name, threads, blocks_per_sm, ...) \
+  extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) name(const __grid_constant__ __VA_ARGS__ launch)
+#endif
+
+// Defines a kernel whose body sees `common`, its block's `job`, and `block`, the index of the block in that job.
+// Registers are limited so that `resident` threads fit on a multiprocessor.
+#define KERNEL(name, threads, resident, Common, Job)                                 \
+  INLINE void name##_block(const Common& common, const Job& job, u32 block);         \
+  ENTRY_POINT(name, threads, resident / threads, Launch<Common, Job>) {              \
+    u32 index = last_at_most(launch.first_blocks, u32(launch.job_count), blockIdx.x); \
+    const Job job = launch.jobs[index];                                              \
+    name##_block(launch.common, job, blockIdx.x - launch.first_blocks[index]);       \
+  }                                                                                  \
+  INLINE void name##_block(const Common& common, const Job& job, u32 block)

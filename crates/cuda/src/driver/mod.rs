@@ -1,0 +1,121 @@
+//! The backend for real GPUs, over the CUDA driver, which is loaded at run time.
+
+mod cache;
+mod device;
+mod nvrtc;
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{self, CUresult, CUstream};
+use device::Device;
+pub use device::{DeviceInfo, devices};
+pub use nvrtc::compile;
+
+use crate::backend::Backend;
+use crate::{DeviceError, Kernel, Result};
+
+fn check(call: &str, status: CUresult) -> Result<()> {
+    status.result().map_err(|error| {
+        let text = error.error_string().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
+        DeviceError::Failed(format!("CUDA {call} failed: {text} ({status:?})"))
+    })
+}
+
+pub(crate) struct Cuda {
+    device: &'static Device,
+    stream: CUstream,
+    owns_stream: bool,
+}
+
+// SAFETY: the driver allows a stream to be used from any thread, and every call makes its context current first.
+unsafe impl Send for Cuda {}
+// SAFETY: as above; the driver serializes calls on one stream.
+unsafe impl Sync for Cuda {}
+
+impl Cuda {
+    pub fn open(ordinal: usize, given: Option<CUstream>) -> Result<Self> {
+        let device = Device::open(ordinal)?;
+        let mut stream = given.unwrap_or(null_mut());
+        if given.is_none() {
+            let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+            // SAFETY: `stream` is a valid place for the result.
+            device.call("stream creation", || unsafe { sys::cuStreamCreate(&mut stream, flags) })?;
+        }
+        Ok(Self { device, stream, owns_stream: given.is_none() })
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        if self.owns_stream {
+            // SAFETY: the stream is ours and no handle to it remains; the driver finishes its queued work first.
+            let _ = self.device.call("stream destruction", || unsafe { sys::cuStreamDestroy_v2(self.stream) });
+        }
+    }
+}
+
+impl Backend for Cuda {
+    fn device(&self) -> usize {
+        self.device.info.ordinal
+    }
+
+    fn total_memory(&self) -> usize {
+        self.device.info.memory
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        let (mut address, mut status) = (0, CUresult::CUDA_SUCCESS);
+        let result = self.device.call("allocation", || {
+            // SAFETY: the pool and the stream are alive, and `address` is a valid place for the result.
+            status = unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.device.pool, self.stream) };
+            status
+        });
+        match status {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(DeviceError::OutOfMemory(bytes)),
+            _ => result.map(|()| address),
+        }
+    }
+
+    unsafe fn free(&self, address: u64, _: usize) {
+        // SAFETY: by the trait's contract. A failure means a dead context, which the next call reports.
+        let _ = self.device.call("free", || unsafe { sys::cuMemFreeAsync(address, self.stream) });
+    }
+
+    unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: by the trait's contract.
+        self.device.call("memset", || unsafe { sys::cuMemsetD8Async(address, 0, bytes, self.stream) })
+    }
+
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: by the trait's contract.
+        self.device.call("copy", || unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream) })
+    }
+
+    unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: by the trait's contract. The driver has read pageable memory by the time that it returns, and
+        // pinned memory by the end of the wait below.
+        let queue = || unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.stream) };
+        self.device.call("upload", queue)?;
+        if self.device.is_pinned(from.as_ptr()) { self.wait() } else { Ok(()) }
+    }
+
+    unsafe fn download(&self, to: *mut u8, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: by the trait's contract.
+        self.device.call("download", || unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, self.stream) })
+    }
+
+    unsafe fn launch(&self, kernel: &Kernel, blocks: u32, argument: &[u8]) -> Result<()> {
+        let function = self.device.function(kernel)?;
+        let mut parameters = [argument.as_ptr().cast::<c_void>().cast_mut()];
+        // SAFETY: by the trait's contract. The driver only reads the parameter, and does so before it returns.
+        self.device.call(kernel.name, || unsafe {
+            sys::cuLaunchKernel(function, blocks, 1, 1, kernel.threads, 1, 1, 0, self.stream, parameters.as_mut_ptr(), null_mut())
+        })
+    }
+
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        self.device.call("stream synchronization", || unsafe { sys::cuStreamSynchronize(self.stream) })
+    }
+}

@@ -1,0 +1,37 @@
+//! Devices, memory, kernels and device arrays. This crate knows nothing of protobuf or Parquet.
+//!
+//! All device work goes through a [`Stream`], behind which stands the CUDA driver or, in tests, an emulator that runs
+//! the same kernel source on the host.
+
+mod array;
+mod backend;
+mod buffer;
+mod driver;
+#[cfg(feature = "emulator")]
+mod emulator;
+mod program;
+pub mod scan;
+mod stream;
+
+pub use array::DeviceArray;
+pub use buffer::{DeviceBuffer, Ptr};
+pub use driver::{DeviceInfo, compile, devices};
+pub use program::{DeviceType, Jobs, Kernel, Program, ProgramBuilder};
+pub use stream::{Stream, Usage};
+
+/// Why device work failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum DeviceError {
+    /// There is no GPU that we can use.
+    #[error("{0}")]
+    Unavailable(String),
+    /// An allocation failed.
+    #[error("the GPU has no room for {0} more bytes")]
+    OutOfMemory(usize),
+    /// The driver or the compiler reported a fault.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// The result of device work.
+pub type Result<T> = std::result::Result<T, DeviceError>;

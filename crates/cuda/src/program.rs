@@ -1,0 +1,173 @@
+//! Kernel source, and the types and constants that it shares with Rust.
+//!
+//! Shared declarations are written once, in Rust, and printed as C++ ahead of the kernels, so the two cannot drift.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use bytemuck::Pod;
+
+use crate::Ptr;
+
+/// A type that kernels know under a C++ name.
+pub trait DeviceType {
+    /// The C++ spelling.
+    fn name() -> String;
+
+    /// The C++ that declares it, if it is not built in.
+    fn declaration() -> String {
+        String::new()
+    }
+}
+
+macro_rules! built_in {
+    ($($name:ident)+) => {
+        $(impl DeviceType for $name {
+            fn name() -> String {
+                stringify!($name).into()
+            }
+        })+
+    };
+}
+built_in!(u8 u16 u32 u64 i32 i64);
+
+impl<T: DeviceType> DeviceType for Ptr<T> {
+    fn name() -> String {
+        T::name() + "*"
+    }
+}
+
+/// Defines structs with one layout in Rust and in kernels. They may have no padding.
+#[macro_export]
+macro_rules! device_structs {
+    ($($(#[$doc:meta])* $vis:vis struct $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)+ })+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, ::bytemuck::Pod, ::bytemuck::Zeroable)]
+        #[repr(C)]
+        $vis struct $name {
+            $($(#[$field_doc])* pub $field: $type,)+
+        }
+
+        impl $crate::DeviceType for $name {
+            fn name() -> String {
+                stringify!($name).into()
+            }
+
+            fn declaration() -> String {
+                let fields = [$(format!("  {} {};\n", <$type as $crate::DeviceType>::name(), stringify!($field))),+];
+                // The widest alignment that the size allows lets kernels move a struct in few loads.
+                let alignment = 1 << size_of::<Self>().trailing_zeros().min(3);
+                format!("struct alignas({alignment}) {} {{\n{}}};\n", stringify!($name), fields.concat())
+            }
+        }
+    )+};
+}
+
+/// Defines `u32` constants, and a list of them for [`ProgramBuilder::constants`].
+#[macro_export]
+macro_rules! device_constants {
+    ($vis:vis $list:ident { $($(#[$doc:meta])* $name:ident = $value:expr,)+ }) => {
+        $($(#[$doc])* $vis const $name: u32 = $value;)+
+        /// The constants that kernels share.
+        $vis const $list: &[(&str, u32)] = &[$((stringify!($name), $name)),+];
+    };
+}
+
+/// The source of some kernels, which are compiled together on first use.
+#[derive(Debug)]
+pub struct Program {
+    pub(crate) name: &'static str,
+    pub(crate) source: String,
+}
+
+/// Assembles a [`Program`]. Each part sees the parts before it.
+pub struct ProgramBuilder(Program);
+
+impl Program {
+    /// Starts a program with the contents of `device.cuh`. `name` must be unique.
+    pub fn builder(name: &'static str) -> ProgramBuilder {
+        ProgramBuilder(Self { name, source: String::new() }).file("device.cuh", include_str!("device.cuh"))
+    }
+}
+
+impl ProgramBuilder {
+    /// Adds constants.
+    pub fn constants(mut self, constants: &[(&str, u32)]) -> Self {
+        for (name, value) in constants {
+            let _ = writeln!(self.0.source, "constexpr u32 {name} = {value}u;");
+        }
+        self
+    }
+
+    /// Adds the declaration of a struct.
+    pub fn declare<T: DeviceType>(mut self) -> Self {
+        self.0.source += &T::declaration();
+        self
+    }
+
+    /// Adds a source file.
+    pub fn file(mut self, name: &str, source: &str) -> Self {
+        let _ = writeln!(self.0.source, "#line 1 \"{name}\"\n{source}");
+        self
+    }
+
+    /// The finished program.
+    pub fn build(self) -> Program {
+        self.0
+    }
+}
+
+/// One entry point of a program.
+#[derive(Debug)]
+pub struct Kernel {
+    /// The program that defines it.
+    pub program: &'static LazyLock<Program>,
+    /// The name given to the `KERNEL` macro.
+    pub name: &'static str,
+    /// Threads in a block, as given to the `KERNEL` macro.
+    pub threads: u32,
+}
+
+/// The independent pieces of work in one launch, usually one for each column.
+pub struct Jobs<J> {
+    jobs: Vec<J>,
+    first_blocks: Vec<u32>,
+    blocks: u32,
+    items_per_block: usize,
+}
+
+impl<J: Pod> Jobs<J> {
+    /// No jobs yet, for a kernel whose blocks each take `items_per_block` items.
+    pub fn new(items_per_block: u32) -> Self {
+        Self { jobs: Vec::new(), first_blocks: Vec::new(), blocks: 0, items_per_block: items_per_block as usize }
+    }
+
+    /// Adds a job with enough blocks for `items`. A job with no items is left out.
+    pub fn push(&mut self, job: J, items: usize) {
+        if items > 0 {
+            self.jobs.push(job);
+            self.first_blocks.push(self.blocks);
+            self.blocks += items.div_ceil(self.items_per_block) as u32;
+        }
+    }
+
+    /// These jobs and one more.
+    pub fn with(mut self, job: J, items: usize) -> Self {
+        self.push(job, items);
+        self
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.jobs.len()
+    }
+
+    pub(crate) fn blocks(&self) -> u32 {
+        self.blocks
+    }
+
+    /// The jobs followed by their first blocks, and where the latter start.
+    pub(crate) fn table(&self) -> (Vec<u8>, usize) {
+        let jobs: &[u8] = bytemuck::cast_slice(&self.jobs);
+        ([jobs, bytemuck::cast_slice(&self.first_blocks)].concat(), jobs.len())
+    }
+}

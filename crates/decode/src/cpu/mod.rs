@@ -1,0 +1,123 @@
+//! The table-driven CPU decoder.
+//!
+//! It decodes one table at a time, for all of that table's messages in the batch, so one small set of fields is hot.
+//! The walk takes 64 messages at a time and leaves each field's raw values in a `Slot`; each slot is then converted
+//! and appended to its column in one tight loop. A sub-message is a span, and the spans of a field are the messages
+//! of its child table.
+
+mod assemble;
+mod column;
+mod fast;
+mod maps;
+mod stage;
+mod strings;
+mod walk;
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::StructArray;
+use arrow_buffer::NullBufferBuilder;
+use protolane_plan::{BadRows, Plan};
+use stage::{Span, Stage};
+
+use crate::arrays::{self, Zeros};
+use crate::validate::Verdict;
+use crate::{Counts, DecodeError, Decoded, HostRows, Result, header, reference};
+
+/// A batch's input should fit in a core's cache, yet repay the set-up of its columns.
+const INPUT_BYTES_PER_FIELD: usize = 4 << 10;
+const INPUT_BYTES: Range<usize> = 512 << 10..8 << 20;
+const MOST_ROWS: usize = 1 << 16;
+/// A batch whose columns pass this size is split.
+const BATCH_BYTES: usize = 128 << 20;
+/// One row whose columns pass this size is refused.
+const ROW_BYTES: usize = 8 << 30;
+
+/// Decodes on the calling thread. One decoder serves any number of threads.
+#[derive(Debug)]
+pub struct CpuDecoder {
+    plan: Arc<Plan>,
+    /// For each table, made when it first has a message.
+    dispatch: Vec<OnceLock<fast::Dispatch>>,
+    names: Vec<OnceLock<strings::Names>>,
+    batch_rows: usize,
+    batch_input_bytes: usize,
+}
+
+/// The columns passed their budget, or Arrow's 32-bit offsets.
+struct Overflow;
+
+/// Messages that are not known to be good, by their index among a table's messages.
+type Flags = Vec<(usize, Verdict)>;
+
+/// The state of decoding one batch.
+struct Batch<'a> {
+    decoder: &'a CpuDecoder,
+    plan: &'a Plan,
+    stage: Stage,
+    zeros: Zeros,
+    counts: Counts,
+    bytes_left: usize,
+}
+
+impl Batch<'_> {
+    fn spend(&mut self, bytes: usize) -> std::result::Result<(), Overflow> {
+        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(Overflow)?;
+        Ok(())
+    }
+}
+
+impl CpuDecoder {
+    /// A decoder for `plan`.
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let fields: usize = plan.tables.iter().map(|table| table.columns().count()).sum();
+        Self {
+            dispatch: plan.tables.iter().map(|_| OnceLock::new()).collect(),
+            names: plan.enums.iter().map(|_| OnceLock::new()).collect(),
+            batch_rows: (BATCH_BYTES / 4 / walk::bytes_per_message(&plan.tables[plan.root])).min(MOST_ROWS),
+            batch_input_bytes: (fields * INPUT_BYTES_PER_FIELD).clamp(INPUT_BYTES.start, INPUT_BYTES.end),
+            plan,
+        }
+    }
+
+    /// The rows from `start` that make a good batch.
+    pub fn next_batch(&self, rows: &HostRows, start: usize) -> Range<usize> {
+        rows.fitting(start, self.batch_rows, self.batch_input_bytes)
+    }
+
+    /// Decodes `rows[input]` as one batch.
+    pub fn decode(&self, rows: &HostRows, input: Range<usize>) -> Result<Decoded<StructArray>> {
+        let (plan, too_large) = (&*self.plan, |Overflow| DecodeError::TooLarge(input.clone()));
+        let mut batch = Batch {
+            decoder: self,
+            plan,
+            stage: Stage::with_capacity(input.clone().filter_map(|row| rows.get(row)).map(<[u8]>::len).sum()),
+            zeros: Zeros::default(),
+            counts: Counts::default(),
+            bytes_left: if input.len() == 1 { ROW_BYTES } else { BATCH_BYTES },
+        };
+        let (mut spans, mut present) = (Vec::with_capacity(input.len()), NullBufferBuilder::new(input.len()));
+        let mut flags = Flags::new();
+        for (index, row) in input.clone().map(|row| rows.get(row)).enumerate() {
+            let message = row.and_then(|row| Some(&row[header::message_start(plan, row).ok()?..]));
+            flags.extend((row.is_some() && message.is_none()).then_some((index, Verdict::Bad)));
+            present.append(message.is_some());
+            spans.push(message.map_or(Ok(Span::EMPTY), |message| batch.stage.push(message)).map_err(too_large)?);
+        }
+        let mut data = batch.rows(&spans, present.finish(), &mut flags).map_err(too_large)?;
+
+        let bytes_of = |index: usize| rows.get(input.start + index).unwrap_or_default();
+        flags.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
+        flags.dedup_by_key(|flag| flag.0);
+        flags.retain(|&(index, verdict)| verdict == Verdict::Bad || reference::explain(plan, bytes_of(index)).is_some());
+        let mut bad_rows: Vec<usize> = flags.into_iter().map(|flag| flag.0).collect();
+        match (bad_rows.first(), plan.on_error) {
+            (None, _) => {}
+            (Some(&first), BadRows::Fail) => return Err(reference::failure(plan, input.start + first, bytes_of(first))),
+            (Some(_), mode) => data = arrays::without_rows(&data, &bad_rows, mode == BadRows::Null, &mut batch.zeros),
+        }
+        bad_rows.iter_mut().for_each(|row| *row += input.start);
+        Ok(Decoded { rows: data.into(), input, bad_rows, counts: batch.counts })
+    }
+}

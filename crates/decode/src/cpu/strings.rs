@@ -1,0 +1,135 @@
+//! String and binary columns.
+
+use arrow_buffer::Buffer;
+use protolane_plan::{Enumeration, WireRules};
+
+use super::Overflow;
+use super::stage::{SLACK, Span, Stage};
+use crate::text;
+
+/// An enum's names, laid out for [`Strings`] to copy from.
+#[derive(Debug)]
+pub struct Names {
+    bytes: Stage,
+    spans: Vec<Span>,
+}
+
+impl Names {
+    pub fn new(enumeration: &Enumeration) -> Self {
+        let mut bytes = Stage::with_capacity(0);
+        // A descriptor set is smaller than a stage may be.
+        let spans = enumeration.values.iter().map(|(_, name)| bytes.push(name.as_bytes()).unwrap_or(Span::EMPTY)).collect();
+        Self { bytes, spans }
+    }
+}
+
+#[derive(Default)]
+pub struct Strings {
+    /// Empty until the first value.
+    offsets: Vec<i32>,
+    data: Vec<u8>,
+}
+
+impl Strings {
+    pub fn len(&self) -> usize {
+        self.offsets.len().saturating_sub(1)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.data[self.offsets[index] as usize..self.offsets[index + 1] as usize]
+    }
+
+    pub fn pad(&mut self, len: usize, capacity: usize) {
+        self.offsets.reserve((capacity + 1).saturating_sub(self.offsets.len()));
+        self.offsets.resize(len + 1, self.data.len() as i32);
+    }
+
+    pub fn reserve_bytes(&mut self, total: usize) {
+        self.data.reserve((total + SLACK).saturating_sub(self.data.len()));
+    }
+
+    pub fn push(&mut self, value: &[u8]) -> Result<(), Overflow> {
+        self.data.extend_from_slice(value);
+        self.offsets.push(self.data.len().try_into().or(Err(Overflow))?);
+        Ok(())
+    }
+
+    /// Appends `spans` of `source`, which has [`SLACK`] bytes after each of them.
+    pub fn extend(&mut self, source: &[u8], spans: &[Span]) -> Result<(), Overflow> {
+        let total = self.data.len() + spans.iter().map(|span| span.len()).sum::<usize>();
+        i32::try_from(total).or(Err(Overflow))?;
+        self.reserve_bytes(total);
+        let mut end = self.data.len();
+        let room = &mut self.data.spare_capacity_mut()[..total - end + SLACK];
+        let base = end;
+        self.offsets.extend(spans.iter().map(|span| {
+            // A copy of fixed size needs no call and no branch on the length. The next value overwrites the excess.
+            let (to, from) = (&mut room[end - base..], &source[span.start()..]);
+            if span.len() <= SLACK {
+                to[..SLACK].write_copy_of_slice(&from[..SLACK]);
+            } else {
+                to[..span.len()].write_copy_of_slice(&from[..span.len()]);
+            }
+            end += span.len();
+            end as i32
+        }));
+        // SAFETY: the copies above wrote every byte up to `total`, which is within the capacity.
+        unsafe { self.data.set_len(total) };
+        Ok(())
+    }
+
+    /// Appends the names of enum `numbers`. `valid` repeats for every 64 of them; the others are left empty.
+    pub fn extend_with_names(&mut self, names: &Names, enumeration: &Enumeration, numbers: &[u64], valid: u64) -> Result<(), Overflow> {
+        for chunk in numbers.chunks(64) {
+            let (mut spans, mut start) = ([Span::EMPTY; 64], 0);
+            for (index, &number) in chunk.iter().enumerate() {
+                let is_valid = valid >> index & 1 == 1;
+                let number = if is_valid { number as i32 } else { enumeration.values[0].0 };
+                if let Some(at) = enumeration.find(number) {
+                    spans[index] = Span(names.spans[at].0 * u64::from(is_valid));
+                } else {
+                    self.extend(names.bytes.bytes(), &spans[start..index])?;
+                    self.push(enumeration.text(number).as_bytes())?;
+                    start = index + 1;
+                }
+            }
+            self.extend(names.bytes.bytes(), &spans[start..chunk.len()])?;
+        }
+        Ok(())
+    }
+
+    /// The values that are not valid UTF-8.
+    pub fn invalid(&self) -> Vec<usize> {
+        let starts_inside_character = |&offset: &i32| self.data.get(offset as usize).is_some_and(|&byte| byte & 0xc0 == 0x80);
+        if simdutf8::basic::from_utf8(&self.data).is_ok() && !self.offsets.iter().any(starts_inside_character) {
+            return Vec::new();
+        }
+        (0..self.len()).filter(|&index| !text::is_valid(self.get(index))).collect()
+    }
+
+    /// Repairs the values at the ascending indexes `invalid`.
+    pub fn repair(&mut self, invalid: &[usize], rules: WireRules) -> Result<(), Overflow> {
+        let mut repaired = Self::default();
+        repaired.pad(0, self.len());
+        let mut invalid = invalid.iter().peekable();
+        for index in 0..self.len() {
+            if invalid.next_if_eq(&&index).is_some() {
+                text::repair(self.get(index), rules, &mut repaired.data);
+                repaired.push(&[])?;
+            } else {
+                repaired.push(self.get(index))?;
+            }
+        }
+        *self = repaired;
+        Ok(())
+    }
+
+    pub fn into_buffers(self) -> Vec<Buffer> {
+        vec![Buffer::from_vec(self.offsets), Buffer::from_vec(self.data)]
+    }
+}

@@ -1,0 +1,54 @@
+// What all kernels of a batch share: its bytes, its arena, and the marking of bad rows.
+
+// The words that a span's positions count from. Positions in the arena keep their IN_ARENA bit.
+INLINE u64* words_of(const Context& context, u32 position) {
+  return global(position & IN_ARENA ? (u64*)(u64(context.arena) - IN_ARENA) : context.input);
+}
+
+INLINE u8* bytes_of(const Context& context, Span span) { return (u8*)words_of(context, span.start) + span.start; }
+
+// From 1 to 8 bytes, with no read of a word that holds none of them.
+INLINE u64 load_bytes(const Context& context, u32 position, u32 count) {
+  const u64* word = words_of(context, position) + position / 8;
+  u32 skipped = position % 8 * 8;
+  u64 bytes = word[0] >> skipped;
+  if (skipped + count * 8 > 64) bytes |= word[1] << (64 - skipped);
+  return bytes & (~0ull >> (64 - count * 8));
+}
+
+// The position of new room in the arena, or 0 when it is full. The host then starts again with a larger one.
+INLINE u32 reserve(const Context& context, u64 bytes) {
+  u64 start = atomicAdd(&context.status->arena_used, bytes);
+  return start + bytes <= context.arena_capacity ? u32(start) | IN_ARENA : 0;
+}
+
+INLINE void copy_span(const Context& context, u32 to, Span from) {
+  u8* out = bytes_of(context, {to, 0});
+  for (u32 done = 0; done < from.length; done += 8) {
+    u32 count = smaller(from.length - done, 8u);
+    u64 bytes = load_bytes(context, from.start + done, count);
+    for (u32 byte = 0; byte < count; byte++) out[done + byte] = u8(bytes >> byte * 8);
+  }
+}
+
+// Passes a verdict on item `index` of `space` up to its row. No item knows its row, since few ever need to.
+COLD void mark_row(const Context& context, const Space* space, u32 index, u32 verdict) {
+  for (; space; space = space->parent) {
+    if (verdict != MALFORMED && space->dropped && bit_at(space->dropped, index)) return;
+    index = last_at_most(space->offsets, u32(space->parent_count), index);
+  }
+  set_bit(verdict == UNSURE ? context.unsure_rows : context.bad_rows, index);
+  (verdict == UNSURE ? context.status->has_unsure_rows : context.status->has_bad_rows) = 1;
+}
+
+INLINE void drop_entry(const Context& context, const Space* space, u32 index) {
+  set_bit(space->dropped, index);
+  context.status->has_dropped_entries = 1;
+}
+
+// Adds up a count over the warp.
+INLINE void add_to_status(u64* total, u32 count) {
+  if (!any_lane(count != 0)) return;
+  u64 sum = warp_sum<u64>(count);
+  if (lane() == 0) atomicAdd(total, sum);
+}

@@ -1,0 +1,88 @@
+//! The GPU decoder.
+//!
+//! A batch goes level by level. One launch walks all messages at a depth (`walk`), and the host waits once to learn how
+//! many items each list has. Then lists are filled (`lists`), and the sub-messages found are the next level. At the end,
+//! bad rows and replaced map entries are removed (`compact`) and strings are copied (`strings`). Launches and waits grow
+//! with depth, never with the number of columns.
+
+mod assemble;
+mod batch;
+mod compact;
+mod input;
+mod json;
+mod kernels;
+mod lists;
+mod maps;
+mod rules;
+mod strings;
+mod walk;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use batch::{Batch, Stop};
+pub use input::GpuRows;
+pub use kernels::PROGRAM;
+use protolane_cuda::{DeviceArray, DeviceError, Stream};
+use protolane_plan::Plan;
+use rules::{DeviceRules, Rules};
+
+use crate::{DecodeError, Decoded, Result};
+
+/// Positions have 31 bits, and kernels may look a little past one.
+const LARGEST_REGION: usize = (1 << 31) - 64;
+const MOST_ROWS: usize = 1 << 26;
+/// How much of a host array is sent at a time.
+const UPLOAD_BYTES: usize = 512 << 20;
+
+/// Decodes on one device. One decoder serves any number of threads.
+#[derive(Debug)]
+pub struct GpuDecoder {
+    plan: Arc<Plan>,
+    rules: Rules,
+    device: DeviceRules,
+    /// A batch that allocates more than this is split.
+    batch_bytes: usize,
+    /// Arena bytes for every 256 of input. It grows when a batch needs more.
+    arena_share: AtomicUsize,
+}
+
+impl GpuDecoder {
+    /// Sends the plan's tables to the device of `stream`.
+    pub fn new(plan: Arc<Plan>, stream: &Stream) -> Result<Self> {
+        let rules = Rules::new(&plan);
+        let device = rules.upload(&plan, stream)?;
+        Ok(Self { plan, rules, device, batch_bytes: stream.total_memory() / 6, arena_share: AtomicUsize::new(32) })
+    }
+
+    /// The rows from `start` that make a good batch.
+    pub fn next_batch(&self, rows: &GpuRows, start: usize) -> Range<usize> {
+        let root = &self.rules.layouts[self.plan.root];
+        let row_bytes = (root.kept_bits + root.scratch_bits) / 8 + size_of::<kernels::Span>();
+        rows.fitting(start, (self.batch_bytes / 4 / row_bytes).clamp(1, MOST_ROWS), UPLOAD_BYTES.min(self.batch_bytes / 8))
+    }
+
+    /// Decodes `rows[input]` as one batch. `stream` must feed the queue that the decoder was made on.
+    ///
+    /// The result is ready in stream order: its last kernels may still be running.
+    pub fn decode(&self, stream: &Stream, rows: &GpuRows, input: Range<usize>) -> Result<Decoded<DeviceArray>> {
+        let too_large = || DecodeError::TooLarge(input.clone());
+        let outcome = rows.stage(stream, input.clone()).and_then(|staged| {
+            let (constants, bytes) = (self.device.constants.len(), staged.bytes.len());
+            let mut arena = (constants + (64 << 10) + bytes / 256 * self.arena_share.load(Relaxed)).min(LARGEST_REGION);
+            loop {
+                match Batch::new(self, stream, &staged, arena).and_then(|batch| batch.run(rows, input.clone())) {
+                    Err(Stop::ArenaFull(needed)) if needed <= LARGEST_REGION => arena = (2 * needed).min(LARGEST_REGION),
+                    outcome => return outcome,
+                }
+                self.arena_share.fetch_max((arena * 256 / bytes.max(1)).min(1024), Relaxed);
+            }
+        });
+        outcome.map_err(|stop| match stop {
+            Stop::ArenaFull(_) | Stop::TooLarge => too_large(),
+            Stop::Failed(DecodeError::Device(DeviceError::OutOfMemory(_))) if input.len() > 1 => too_large(),
+            Stop::Failed(error) => error,
+        })
+    }
+}

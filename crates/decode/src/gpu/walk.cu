@@ -1,0 +1,276 @@
+// The walk over the messages of one level: one lane for each message, and the lanes of a warp in lockstep.
+//
+// Each lane holds its next tag. The warp takes the smallest, looks that field up once, and the lanes that hold it
+// decode together. Their stores coalesce, and the warp owns one word of every bitmap. Outputs start as zeros.
+
+// How far ahead a lane asks for its bytes in a long run of items.
+constexpr u32 PREFETCH_DISTANCE = 512;
+
+INLINE u32 next_power_of_two(u32 value) { return value <= 1 ? 1 : 2u << (31 - __clz(value - 1)); }
+
+// Joins two fragments of a sub-message at `depth`. Parsing the result merges them, provided that each is whole
+// records; if not, the result's length is NONE. Joined spans have room up to a power of two, to take more fragments.
+COLD Span join(const Context& context, Span first, bool is_joined, Span second, bool is_parsed, u32 depth) {
+  if (!first.length || !second.length) return first.length ? first : second;
+  if (is_parsed && ((!is_joined && check_message(context, first, NO_TABLE, depth, 0).verdict != GOOD) ||
+                    check_message(context, second, NO_TABLE, depth, 0).verdict != GOOD))
+    return {0, NONE};
+  Span joined = {first.start, first.length + second.length};
+  if (!is_joined || joined.length > next_power_of_two(first.length)) {
+    joined.start = reserve(context, next_power_of_two(joined.length));
+    if (!joined.start) return {};
+    copy_span(context, joined.start, first);
+  }
+  copy_span(context, joined.start + first.length, second);
+  return joined;
+}
+
+struct Walker {
+  const Context& context;
+  const WalkJob& job;
+  const TableRule table;
+  const u32 index;
+  Reader reader;
+  // The lane's next tag, and where it starts.
+  u32 tag, tag_at;
+  // The largest field number that the warp has visited. Above it, no lane can have an earlier value.
+  u32 highest = 0;
+  // A bit for each oneof, modulo 32, of which this lane has had a member.
+  u32 oneofs = 0;
+  u32 unknown_fields = 0, unknown_bytes = 0;
+
+  INLINE Walker(const Context& context, const WalkJob& job, u32 index, bool is_present)
+      : context(context), job(job), table(context.tables[job.table]), index(index),
+        reader(context, is_present ? job.spans[index] : Span{}) {
+    next_tag();
+  }
+
+  INLINE void next_tag() {
+    tag_at = reader.at;
+    tag = reader.tag();
+  }
+
+  INLINE const FieldRule* rule(u32 field) const { return global(context.fields) + table.first_field + field; }
+  INLINE u32* seen_word(const FieldRule& field) const { return (u32*)global(job.kept + field.seen_at * job.unit) + index / WARP; }
+  INLINE u8* values(const FieldRule& field) const {
+    return global((field.flags & IN_SCRATCH ? job.scratch : job.kept) + field.values_at * job.unit);
+  }
+  INLINE u32* bool_word(const FieldRule& field) const { return (u32*)values(field) + index / WARP; }
+  INLINE Span& span_of(const FieldRule& field) const { return ((Span*)values(field))[index]; }
+
+  INLINE void run() {
+    for (u32 current; (current = warp_min(tag)) != NO_TAG;) {
+      bool is_mine = tag == current;
+      u32 found = find_field(context, table, current / 8);
+      if (found == NONE) {
+        if (is_mine) skip_unknown(false);
+        continue;
+      }
+      const FieldRule field = *rule(found);
+      if (!fits(field, current)) {
+        if (is_mine) skip_unknown(field.flags & STRICT);
+        continue;
+      }
+      bool is_revisit = field.number <= highest;
+      highest = larger(highest, field.number);
+      if (field.flags & BUILT && lane() == 0) global(job.occupied)[found] = 1;
+      if (field.flags & HAS_SEEN) take_single(field, found, current, is_mine, is_revisit);
+      else if (is_mine && field.flags & BUILT) count_items(field, is_revisit);
+      else if (is_mine) pass_over(field, found);
+    }
+  }
+
+  INLINE void count_unknown(u32 bytes, bool is_strict) {
+    unknown_fields++;
+    unknown_bytes += bytes;
+    if (is_strict) reader.fail();
+  }
+
+  INLINE void skip_unknown(bool is_strict) {
+    skip_record(context, reader, tag, job.depth);
+    count_unknown(reader.at - tag_at, is_strict);
+    next_tag();
+  }
+
+  // Reads a number, and returns whether it counts as a value of the field.
+  INLINE bool read_number(const FieldRule& field, u64& raw) {
+    raw = reader.number(wire_type_of(field));
+    if (reader.failed || !is_unlisted(context, field, raw)) return !reader.failed;
+    count_unknown(0, field.flags & STRICT);
+    if (table.flags & PRUNED) drop_entry(context, job.space, index);
+    return false;
+  }
+
+  INLINE void validate(const FieldRule& field, u32 found, Span contents) {
+    if (reader.failed || !(field.flags & (HAS_CHILD | VERIFY_TEXT))) return;
+    u32 verdict = check_contents(context, rule(found), contents, job.depth);
+    if (verdict != GOOD) mark_row(context, job.space, index, verdict);
+  }
+
+  // Takes a record of a field that has no column and leaves no trace.
+  INLINE void pass_over(const FieldRule& field, u32 found) {
+    u64 raw;
+    if (is_packed(field, tag) && field.flags & INSPECTED) count_packed(field, true);
+    else if (has_contents(tag)) validate(field, found, read_contents(context, reader, tag, job.depth));
+    else read_number(field, raw);
+    next_tag();
+  }
+
+  // Counts a packed run. Unless `every_value` is read, the fill is left to find varints that are too long.
+  INLINE u32 count_packed(const FieldRule& field, bool every_value) {
+    Span run = reader.delimited();
+    u32 count = 0;
+    if (every_value) {
+      u32 outer_end = reader.enter(run);
+      for (u64 raw; !reader.is_done();) count += read_number(field, raw);
+      reader.leave(outer_end);
+    } else if (wire_type_of(field) != VARINT) {
+      u32 shift = wire_type_of(field) == FIXED32 ? 2 : 3;
+      count = run.length >> shift;
+      if (count << shift != run.length) reader.fail();
+    } else if (run.length) {
+      u32 end = run.start + run.length, word = run.start / 8;
+      u64 ends = ~reader.words[word] & HIGH_BITS << run.start % 8 * 8;
+      for (; word < (end - 1) / 8; ends = ~reader.words[++word] & HIGH_BITS) count += __popcll(ends);
+      ends <<= (7 - (end - 1) % 8) * 8;
+      count += __popcll(ends);
+      if (!(ends >> 63)) reader.fail();
+    }
+    return count;
+  }
+
+  // Counts the items in a run of records with one tag, and notes where the field's first record is.
+  INLINE void count_items(const FieldRule& field, bool is_revisit) {
+    Span cell = is_revisit ? span_of(field) : Span{};
+    if (!cell.length) cell.start = tag_at;
+    u64 raw;
+    if (is_packed(field, tag)) {
+      cell.length += count_packed(field, field.flags & CLOSED);
+      next_tag();
+    } else if (has_contents(tag)) {
+      for (u32 current = tag; tag == current; next_tag()) {
+        read_contents(context, reader, current, job.depth);
+        cell.length += !reader.failed;
+        if (reader.end - reader.at > PREFETCH_DISTANCE) prefetch((const u8*)reader.words + reader.at + PREFETCH_DISTANCE);
+      }
+    } else {
+      for (u32 current = tag; tag == current; next_tag()) cell.length += read_number(field, raw);
+    }
+    span_of(field) = cell;
+  }
+
+  // Takes a record of a singular field, in the lanes that hold one. The whole warp must call this.
+  INLINE void take_single(const FieldRule& field, u32 found, u32 current, bool is_mine, bool is_revisit) {
+    u32 seen = 0;
+    if (is_revisit) {
+      __syncwarp();
+      seen = *seen_word(field);
+    }
+    u64 bits = 0;
+    bool is_taken = false;
+    if (has_contents(current)) {
+      Span span = take_contents(field, found, is_mine, seen & lane_bit());
+      is_taken = is_mine && !reader.failed;
+      bits = span.length ? span_bits(span) : 0;
+    } else if (is_mine) {
+      is_taken = read_number(field, bits);
+      if (is_taken) bits = convert(context, field, bits);
+    }
+    if (field.oneof != NONE) claim_oneof(field, is_taken);
+
+    u32 taken = ballot(is_taken), valid = taken;
+    if (field.flags & ZERO_IS_NULL) valid = ballot(is_taken && bits);
+    if (lane() == 0) *seen_word(field) = (seen & ~taken) | valid;
+    if (field.flags & BUILT) store(field, taken, bits, is_revisit);
+    if (is_mine) next_tag();
+  }
+
+  // The span to store for a string or sub-message. The whole warp must call this.
+  INLINE Span take_contents(const FieldRule& field, u32 found, bool is_mine, bool has_earlier) {
+    Span span = is_mine ? read_contents(context, reader, tag, job.depth) : Span{};
+    if (!(field.flags & BUILT)) {
+      if (is_mine) validate(field, found, span);
+    } else if (field.flags & (VERIFY_TEXT | REPAIR_TEXT)) {
+      if (!is_text_in_warp(context, span)) span = mend_text(context, reader, field, span);
+    } else if (field.flags & MERGES && is_mine && has_earlier) {
+      Span earlier = span_of(field), own = job.spans[index];
+      bool is_joined = earlier.start - own.start >= own.length;
+      span = join(context, earlier, is_joined, span, field.flags & HAS_CHILD, job.depth + 1);
+      if (span.length == NONE) reader.fail();
+    }
+    return span;
+  }
+
+  // Stores `bits` in the given lanes. The whole warp must call this.
+  INLINE void store(const FieldRule& field, u32 lanes, u64 bits, bool keep_others) {
+    if (store_of(field) == STORE_BOOL) {
+      u32 ones = ballot(bits != 0) & lanes;
+      if (lane() == 0) *bool_word(field) = (keep_others ? *bool_word(field) & ~lanes : 0) | ones;
+    } else if (lanes & lane_bit()) {
+      put(values(field), store_of(field), index, bits);
+    }
+  }
+
+  // Erases the other members of the field's oneof, in the lanes that take it. The whole warp must call this.
+  INLINE void claim_oneof(const FieldRule& field, bool is_taken) {
+    u32 bit = 1u << field.oneof % 32, contested = ballot(is_taken && oneofs & bit);
+    if (is_taken) oneofs |= bit;
+    for (u32 other = 0; contested && other < table.field_count; other++) {
+      const FieldRule& rival = *rule(other);
+      if (rival.oneof != field.oneof || rival.number == field.number || !(rival.flags & BUILT)) continue;
+      __syncwarp();
+      u32 seen = *seen_word(rival), erased = seen & contested;
+      // An erased message is never walked, but must still have been well formed.
+      if (erased & lane_bit() && rival.flags & HAS_CHILD && check_contents(context, &rival, span_of(rival), job.depth) == MALFORMED)
+        mark_row(context, job.space, index, MALFORMED);
+      store(rival, erased, 0, true);
+      __syncwarp();
+      if (lane() == 0) *seen_word(rival) = seen & ~erased;
+    }
+  }
+
+  // Fills in defaults, and returns whether the lane has all required fields. The whole warp must call this.
+  INLINE bool complete(u32 present) {
+    __syncwarp();
+    u32 lacking = 0;
+    for (u32 first = 0; first < table.completed_count; first += WARP) {
+      // Each lane looks at one field, and the warp then visits only the fields that some message lacks.
+      u32 own_field = 0, own_absent = 0;
+      if (first + lane() < table.completed_count) {
+        own_field = context.indexes[table.first_completed + first + lane()];
+        own_absent = present & ~*seen_word(*rule(own_field));
+      }
+      for (u32 owners = ballot(own_absent); owners; owners &= owners - 1) {
+        const FieldRule field = *rule(from_lane(own_field, lowest_lane(owners)));
+        u32 absent = from_lane(own_absent, lowest_lane(owners));
+        if (field.flags & REQUIRED) lacking |= absent;
+        else store(field, absent, field.default_bits, true);
+      }
+    }
+    return !(lacking & lane_bit());
+  }
+
+  // Replaces the seconds by the whole time, and returns whether it is in range. The whole warp must call this.
+  INLINE bool finish_time(bool is_present) {
+    u32 rule_of_time = table.flags & TIME_MASK, seconds_field = table.flags & NANOS_FIRST ? 1 : 0;
+    i64* time = (i64*)values(*rule(seconds_field)) + index;
+    i32 nanos = is_present ? ((i32*)values(*rule(1 - seconds_field)))[index] : 0;
+    add_to_status(&context.status->times_truncated, rule_of_time != TIME_NANOS && nanos % 1000 != 0);
+    return !is_present || combine_time(rule_of_time, *time, nanos, *time);
+  }
+};
+
+KERNEL(walk, WALK_THREADS, 1024, Context, WalkJob) {
+  u32 index = block * WALK_THREADS + threadIdx.x;
+  bool is_present = index < job.count && (!job.present || bit_at(job.present, index));
+  u32 present = ballot(is_present);
+  if (!present) return;
+
+  Walker walker(common, job, index, is_present);
+  walker.run();
+  bool is_settled = walker.complete(present);
+  if (walker.table.flags & TIME_MASK) is_settled &= walker.finish_time(is_present);
+  if (walker.reader.failed || !is_settled) mark_row(common, job.space, index, walker.reader.failed ? MALFORMED : UNSETTLED);
+  add_to_status(&common.status->unknown_fields, walker.unknown_fields);
+  add_to_status(&common.status->unknown_bytes, walker.unknown_bytes);
+}

@@ -1,0 +1,150 @@
+//! Walks the nodes of one level, and makes the next level from what was found.
+
+use std::ops::Range;
+
+use protolane_cuda::scan::{self, TileStarts};
+use protolane_cuda::{DeviceBuffer, Jobs, Kernel, Ptr, device_structs};
+use protolane_plan::{Column, Field, Shape, Store};
+
+use super::batch::{Batch, Content, Items, Node, NodeId, Output, SpaceId, Step, VectorId, vector_bytes};
+use super::kernels::{PROGRAM, Space, Span, WALK_THREADS};
+use super::lists::List;
+use super::rules::{FieldRule, IN_SCRATCH, is_span, width};
+
+device_structs! {
+    pub struct WalkJob {
+        spans: Ptr<Span>,
+        present: Ptr<u32>,
+        space: Ptr<Space>,
+        kept: Ptr<u8>,
+        scratch: Ptr<u8>,
+        /// For each field, set when any message has it.
+        occupied: Ptr<u8>,
+        /// The bytes of a vector with one bit for each message.
+        unit: u64,
+        count: u32,
+        table: u32,
+        depth: u32,
+        unused: u32,
+    }
+}
+
+static WALK: Kernel = Kernel { program: &PROGRAM, name: "walk", threads: WALK_THREADS };
+
+/// The outputs of one node's walk.
+pub struct Walked {
+    pub node: NodeId,
+    kept: DeviceBuffer,
+    scratch: DeviceBuffer,
+    unit: usize,
+    first_occupied: usize,
+}
+
+impl Walked {
+    pub fn values(&self, rule: &FieldRule, bits: usize) -> DeviceBuffer {
+        let start = rule.values_at as usize * self.unit;
+        if rule.flags & IN_SCRATCH != 0 { &self.scratch } else { &self.kept }.slice(start..start + bits * self.unit)
+    }
+
+    fn seen(&self, rule: &FieldRule) -> DeviceBuffer {
+        self.kept.slice(rule.seen_at as usize * self.unit..(rule.seen_at as usize + 1) * self.unit)
+    }
+}
+
+impl Batch<'_> {
+    pub(super) fn walk_level(&mut self, level: Range<NodeId>) -> Step {
+        let (plan, rules) = (self.plan, &self.decoder.rules);
+        let tables = || self.nodes[level.clone()].iter().map(|node| &plan.tables[node.table]);
+        let field_count: usize = tables().map(|table| table.fields.len()).sum();
+        let list_count = tables().flat_map(|table| table.columns()).filter(|(_, field, _)| field.repeated).count();
+        let totals_bytes = list_count * size_of::<u64>();
+        let report = self.stream.zeroed(totals_bytes + field_count)?;
+        let walked = self.launch_walk(level, report.ptr::<u8>().offset(totals_bytes))?;
+        self.drop_replaced_entries(&walked)?;
+
+        let mut lists = Vec::with_capacity(list_count);
+        for walked in &walked {
+            let table = self.nodes[walked.node].table;
+            let repeated = plan.tables[table].columns().enumerate().filter(|(_, (_, field, _))| field.repeated);
+            lists.extend(repeated.map(|(output, (index, field, column))| {
+                let cells = walked.values(rules.field(table, index), 8 * size_of::<Span>()).ptr();
+                List { node: walked.node, output, index, field, column, cells }
+            }));
+        }
+        let counts = lists.iter().map(|list| (list.cells.cast::<u32>().offset(1), self.spaces[self.nodes[list.node].space].len));
+        // SAFETY: each list has a cell for each message, whose second word is its count, and a total in the report.
+        let tiles = unsafe { TileStarts::scan(self.stream, &counts.collect::<Vec<_>>(), scan::Items::Words { stride: 2 }, report.ptr()) }?;
+
+        let report = self.wait([&report])?.remove(0);
+        let (totals, occupied) = report.split_at(totals_bytes);
+        for walked in &walked {
+            let table = self.nodes[walked.node].table;
+            let outputs = plan.tables[table].columns().map(|(index, field, column)| {
+                let is_occupied = occupied[walked.first_occupied + rules.layouts[table].rule_of[index]] != 0;
+                self.output(walked, rules.field(table, index), field, column, is_occupied)
+            });
+            self.nodes[walked.node].outputs = outputs.collect();
+        }
+        self.fill_lists(&lists, &bytemuck::pod_collect_to_vec(totals), &tiles)
+    }
+
+    fn launch_walk(&mut self, level: Range<NodeId>, occupied: Ptr<u8>) -> Step<Vec<Walked>> {
+        let sizes = self.nodes[level.clone()].iter().map(|node| {
+            let (len, layout) = (self.spaces[node.space].len, &self.decoder.rules.layouts[node.table]);
+            (vector_bytes(len, layout.kept_bits), vector_bytes(len, layout.scratch_bits))
+        });
+        let sizes: Vec<_> = sizes.collect();
+        let mut kept = self.slab(sizes.iter().map(|size| size.0), true)?;
+        let mut scratch = self.slab(sizes.iter().map(|size| size.1), true)?;
+        let (mut jobs, mut all, mut first_occupied) = (Jobs::new(WALK_THREADS), Vec::new(), 0);
+        for (id, size) in level.zip(sizes) {
+            let (node, space) = (&self.nodes[id], &self.spaces[self.nodes[id].space]);
+            let unit = vector_bytes(space.len, 1);
+            let walked = Walked { node: id, kept: kept.take(size.0), scratch: scratch.take(size.1), unit, first_occupied };
+            let job = WalkJob {
+                spans: node.spans,
+                present: node.present.map_or(Ptr::NULL, |vector| self.vectors[vector].buffer.ptr()),
+                space: space.on_device,
+                kept: walked.kept.ptr(),
+                scratch: walked.scratch.ptr(),
+                occupied: occupied.offset(first_occupied),
+                unit: unit as u64,
+                count: space.len as u32,
+                table: node.table as u32,
+                depth: node.depth,
+                unused: 0,
+            };
+            jobs.push(job, space.len);
+            all.push(walked);
+            first_occupied += self.plan.tables[node.table].fields.len();
+        }
+        // SAFETY: the outputs have the table's layout, and every span came from a kernel that checked its bounds.
+        unsafe { self.launch(&WALK, &jobs) }?;
+        Ok(all)
+    }
+
+    /// What a field's column is made of. A list is blank until it is filled.
+    fn output(&mut self, walked: &Walked, rule: &FieldRule, field: &Field, column: &Column, is_occupied: bool) -> Output {
+        let Node { table, space, present, depth, .. } = self.nodes[walked.node];
+        let has_default = column.default.is_some();
+        // The walk writes a time over its seconds, even where there were none.
+        let is_time = matches!(self.plan.tables[table].shape, Shape::Time(_));
+        let is_blank = !is_occupied && !is_time && rule.default_bits == 0 && !(has_default && field.child.is_some());
+        if field.repeated || is_blank {
+            return Output { validity: present, offsets: None, items: if field.repeated || has_default { Items::Blank } else { Items::Null } };
+        }
+        let validity = if has_default { present } else { Some(self.add_vector(space, Content::Fixed(1), walked.seen(rule))) };
+        let items = self.items(field, column, depth, space, validity, walked.values(rule, width(column.store)));
+        Output { validity, offsets: None, items }
+    }
+
+    /// Takes in the values of a field of messages at `depth`: as a vector, or as a node of the next level.
+    pub(super) fn items(&mut self, field: &Field, column: &Column, depth: u32, space: SpaceId, present: Option<VectorId>, values: DeviceBuffer) -> Items {
+        if let (Store::Message, Some(table)) = (column.store, field.child) {
+            self.nodes.push(Node { table, depth: depth + 1, space, spans: values.ptr(), present, outputs: Vec::new() });
+            return Items::Messages(self.nodes.len() - 1);
+        }
+        let content = if is_span(column.store) { Content::Strings } else { Content::Fixed(width(column.store)) };
+        Items::Vector(self.add_vector(space, content, values))
+    }
+}

@@ -1,0 +1,119 @@
+// The wire format, as one lane reads it.
+
+constexpr u32 VARINT = 0, FIXED64 = 1, LENGTH = 2, GROUP_START = 3, GROUP_END = 4, FIXED32 = 5;
+// In place of a tag, at the end of a message or after a fault. It sorts after every valid tag.
+constexpr u32 NO_TAG = 0xffffffffu;
+constexpr u64 HIGH_BITS = 0x8080808080808080ull;
+
+// The 7-bit groups of four bytes, side by side.
+INLINE u32 gather_groups(u32 bytes) {
+  u32 pairs = (bytes & 0x007f007f) | (bytes & 0x7f007f00) >> 1;
+  return (pairs & 0x3fff) | (pairs & 0x3fff0000) >> 2;
+}
+
+// A position in one message. A fault moves it to the end and sets `failed`, so callers need not stop at once.
+struct Reader {
+  const u64* words;
+  u32 at, end;
+  // Two aligned words stay in registers, as the lanes' loads do not coalesce.
+  u32 word;
+  u64 low, high;
+  bool java_varints, failed;
+
+  INLINE Reader(const Context& context, Span span)
+      : words(words_of(context, span.start)), at(span.start), end(span.start + span.length), word(NONE - 1), low(0),
+        high(0), java_varints(context.java_varints), failed(false) {}
+
+  INLINE bool is_done() const { return at == end; }
+
+  INLINE void fail() {
+    failed = true;
+    at = end;
+  }
+
+  // Eight bytes from `position`. Those past the end are arbitrary.
+  INLINE u64 peek(u32 position) {
+    u32 wanted = position / 8;
+    if (wanted != word) {
+      low = high;
+      if (wanted != word + 1 && wanted * 8 < end) low = words[wanted];
+      if (wanted * 8 + 8 < end) high = words[wanted + 1];
+      word = wanted;
+    }
+    bool upper = position & 4;
+    u32 first = upper ? low >> 32 : low, second = upper ? high : low >> 32, third = upper ? high >> 32 : high;
+    return u64(__funnelshift_r(second, third, position * 8)) << 32 | __funnelshift_r(first, second, position * 8);
+  }
+
+  INLINE void skip(u32 count) {
+    if (count <= end - at) at += count;
+    else fail();
+  }
+
+  // Sets `size` to the number of bytes read.
+  INLINE u64 varint(u32& size) {
+    u64 bytes = peek(at), ends = ~bytes & HIGH_BITS;
+    bytes &= ends ^ (ends - 1);
+    u64 value = gather_groups(u32(bytes)) | u64(gather_groups(bytes >> 32)) << 28;
+    size = __ffsll(ends) / 8;
+    if (!ends) {
+      u32 rest = peek(at + 8);
+      size = rest & 0x80 ? 10 : 9;
+      value |= u64(rest & 0x7f) << 56 | u64(size == 10 && (rest & 0x100)) << 63;
+      if ((rest & 0x8080) == 0x8080) fail();
+    }
+    skip(size);
+    return value;
+  }
+
+  // A tag or a length.
+  INLINE u32 prefix() {
+    u32 bytes = peek(at), size;
+    if ((bytes & 0x8080) != 0x8080) {
+      bool is_two = bytes & 0x80;
+      skip(1 + is_two);
+      return (bytes & 0x7f) | (is_two ? (bytes & 0x7f00) >> 1 : 0);
+    }
+    u64 value = varint(size);
+    if (!java_varints && (size > 5 || value >> 32)) fail();
+    return u32(value);
+  }
+
+  INLINE u32 tag() {
+    if (is_done()) return NO_TAG;
+    u32 tag = prefix();
+    if (tag < 8 || tag % 8 > FIXED32) fail();
+    return failed ? NO_TAG : tag;
+  }
+
+  INLINE u64 number(u32 wire_type) {
+    if (wire_type == VARINT) {
+      u32 size;
+      u64 value = varint(size);
+      return value | u64(java_varints && size == 10) << 63;
+    }
+    u64 bytes = peek(at);
+    skip(wire_type == FIXED32 ? 4 : 8);
+    return wire_type == FIXED32 ? u32(bytes) : bytes;
+  }
+
+  INLINE Span delimited() {
+    u32 length = prefix(), start = at;
+    skip(length);
+    return failed ? Span{} : Span{start, length};
+  }
+
+  // Reads `run`, which must be what was just passed, as if it were all that is left. Returns the end to restore.
+  INLINE u32 enter(Span run) {
+    u32 outer_end = end;
+    if (!failed) at = run.start, end = run.start + run.length;
+    return outer_end;
+  }
+
+  INLINE void leave(u32 outer_end) {
+    at = failed ? outer_end : end;
+    end = outer_end;
+    // The cached words may have been cut short by the inner end.
+    word = NONE - 1;
+  }
+};

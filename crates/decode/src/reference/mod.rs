@@ -1,0 +1,111 @@
+//! The decoder to read when in doubt. It takes three plain steps, and nothing in it is there for speed:
+//!
+//! 1. `parse` turns a row into a tree of values, merging as it goes.
+//! 2. `settle` applies the rules that hold only after merging, and converts times and JSON.
+//! 3. `build` turns the trees of all rows into Arrow arrays.
+
+mod build;
+mod parse;
+mod settle;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use arrow_array::StructArray;
+use protolane_plan::{BadRows, Plan, TableId};
+
+use crate::{Counts, DecodeError, Decoded, Fault, HostRows, Result, header};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Value {
+    /// A varint's value, or the bits of a fixed-width one.
+    Number(u64),
+    Bytes(Vec<u8>),
+    Message(Message),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Message {
+    pub table: TableId,
+    /// Where its first fragment starts in the row.
+    pub offset: usize,
+    /// The values of each field that is present, by the field's index. A singular field has one.
+    pub fields: BTreeMap<usize, Vec<Value>>,
+    /// Whether one of its fields had an unlisted value of a closed enum.
+    pub had_unlisted: bool,
+}
+
+impl Message {
+    pub fn new(table: TableId, offset: usize) -> Self {
+        Self { table, offset, fields: BTreeMap::new(), had_unlisted: false }
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Value> {
+        self.fields.get(&index)?.last()
+    }
+
+    pub fn number(&self, index: usize) -> u64 {
+        if let Some(Value::Number(raw)) = self.get(index) { *raw } else { 0 }
+    }
+
+    pub fn bytes(&self, index: usize) -> &[u8] {
+        if let Some(Value::Bytes(bytes)) = self.get(index) { bytes } else { &[] }
+    }
+}
+
+/// The state of decoding one row.
+pub(crate) struct Context<'a> {
+    pub plan: &'a Plan,
+    pub counts: Counts,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self { plan, counts: Counts::default() }
+    }
+
+    /// Parses `bytes` as one message that lies `depth` levels below the root, and leaves it unconverted.
+    pub fn read(&mut self, table: TableId, bytes: &[u8], depth: u32) -> std::result::Result<Message, Fault> {
+        let mut message = Message::new(table, 0);
+        self.merge(&mut message, bytes, 0..bytes.len(), depth)?;
+        self.settle(&mut message, None)?;
+        Ok(message)
+    }
+
+    fn row(&mut self, row: &[u8]) -> std::result::Result<Message, Fault> {
+        let start = header::message_start(self.plan, row)?;
+        let mut message = Message::new(self.plan.root, start);
+        self.merge(&mut message, row, start..row.len(), 0)?;
+        self.settle(&mut message, Some(&mut Vec::new()))?;
+        Ok(message)
+    }
+}
+
+/// What is wrong with `row`, if anything.
+pub fn explain(plan: &Plan, row: &[u8]) -> Option<Fault> {
+    Context::new(plan).row(row).err()
+}
+
+/// The error for a row that a fast decoder found bad.
+pub(crate) fn failure(plan: &Plan, row: usize, bytes: &[u8]) -> DecodeError {
+    explain(plan, bytes).map_or(DecodeError::Disagreement(row), |fault| DecodeError::BadRow { row, fault })
+}
+
+/// Decodes `rows[input]` as one batch.
+pub fn decode(plan: &Plan, rows: &HostRows, input: Range<usize>) -> Result<Decoded<StructArray>> {
+    let mut context = Context::new(plan);
+    let (mut values, mut bad_rows) = (Vec::new(), Vec::new());
+    for row in input.clone() {
+        match (rows.get(row).map(|bytes| context.row(bytes)).transpose(), plan.on_error) {
+            (Ok(message), _) => values.push(message),
+            (Err(fault), BadRows::Fail) => return Err(DecodeError::BadRow { row, fault }),
+            (Err(_), BadRows::Null) => {
+                bad_rows.push(row);
+                values.push(None);
+            }
+            (Err(_), BadRows::Skip) => bad_rows.push(row),
+        }
+    }
+    let rows = build::structs(plan, plan.root, &values.iter().map(Option::as_ref).collect::<Vec<_>>());
+    Ok(Decoded { rows, input, bad_rows, counts: context.counts })
+}

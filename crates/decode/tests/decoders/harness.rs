@@ -1,0 +1,110 @@
+//! Runs all decoders, and insists that they agree.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, BinaryArray, StructArray};
+use arrow_data::ArrayData;
+use arrow_schema::DataType;
+use protolane_cuda::{DeviceArray, Stream};
+use protolane_decode::cpu::CpuDecoder;
+use protolane_decode::gpu::{GpuDecoder, GpuRows};
+use protolane_decode::{DecodeError, Decoded, Fault, HostRows, reference};
+use protolane_plan::{Options, Plan, Pool};
+
+pub type Outcome = Result<Decoded<StructArray>, (usize, Fault)>;
+
+pub fn plan(source: &str, options: &Options) -> Arc<Plan> {
+    let pool = Pool::from_source(source).unwrap_or_else(|error| panic!("{error}\n{source}"));
+    Arc::new(Plan::new(&pool, options).unwrap_or_else(|error| panic!("{error}\n{source}")))
+}
+
+pub fn binary(rows: &[Option<Vec<u8>>]) -> BinaryArray {
+    rows.iter().map(Option::as_ref).collect()
+}
+
+pub fn on_gpu(plan: &Arc<Plan>, stream: &Stream, rows: &GpuRows) -> Result<Decoded<StructArray>, DecodeError> {
+    let Decoded { rows, input, bad_rows, counts } = GpuDecoder::new(plan.clone(), stream)?.decode(stream, rows, 0..rows.len())?;
+    Ok(Decoded { rows: rows.download(stream)?.into(), input, bad_rows, counts })
+}
+
+/// The outcomes of the reference, the CPU decoder, and the GPU decoder from host and from device memory.
+pub fn decode_everywhere(plan: &Arc<Plan>, array: &dyn Array) -> [Outcome; 4] {
+    let (rows, stream) = (HostRows::new(array).unwrap(), Stream::for_tests());
+    let on_device = DeviceArray::upload(&stream, &array.to_data()).unwrap();
+    [
+        reference::decode(plan, &rows, 0..rows.len()),
+        CpuDecoder::new(plan.clone()).decode(&rows, 0..rows.len()),
+        on_gpu(plan, &stream, &GpuRows::from_host(rows.clone())),
+        on_gpu(plan, &stream, &GpuRows::from_device(on_device).unwrap()),
+    ]
+    .map(|outcome| match outcome {
+        Err(DecodeError::BadRow { row, fault }) => Err((row, fault)),
+        outcome => Ok(outcome.unwrap()),
+    })
+}
+
+/// What all decoders agree on. The counts are the GPU decoder's.
+pub fn decode(plan: &Arc<Plan>, array: &dyn Array) -> Outcome {
+    let [expected, cpu, gpu, gpu_from_device] = decode_everywhere(plan, array);
+    for (name, outcome) in [("CPU", &cpu), ("GPU", &gpu), ("GPU from device memory", &gpu_from_device)] {
+        match (&expected, outcome) {
+            (Ok(expected), Ok(actual)) => {
+                assert_eq!(actual.bad_rows, expected.bad_rows, "bad rows of {name}");
+                let data = actual.rows.to_data();
+                data.validate_full().unwrap();
+                assert_nothing_under_nulls(&data);
+                assert_same(name, &data, &expected.rows.to_data());
+            }
+            _ => assert_eq!(outcome.as_ref().err(), expected.as_ref().err(), "first bad row of {name}"),
+        }
+    }
+    gpu
+}
+
+/// Equal in every descendant, and not only where a parent is valid.
+fn assert_same(path: &str, actual: &ArrayData, expected: &ArrayData) {
+    assert_eq!((actual.data_type(), actual.len()), (expected.data_type(), expected.len()), "{path}");
+    for (index, (actual_child, expected_child)) in actual.child_data().iter().zip(expected.child_data()).enumerate() {
+        let name = if let DataType::Struct(fields) = actual.data_type() { fields[index].name() } else { "item" };
+        assert_same(&format!("{path}.{name}"), actual_child, expected_child);
+    }
+    if let Some(row) = (actual != expected).then(|| (0..actual.len()).find(|&row| actual.slice(row, 1) != expected.slice(row, 1))) {
+        let show = |data: &ArrayData| arrow_array::make_array(data.clone()).slice(row.unwrap(), 1);
+        panic!("{path} differs at {row:?}: {:?}, expected {:?}", show(actual), show(expected));
+    }
+}
+
+fn assert_nothing_under_nulls(data: &ArrayData) {
+    for row in (0..data.len()).filter(|&row| data.is_null(row)) {
+        match data.data_type() {
+            DataType::Struct(_) => assert!(data.child_data().iter().all(|child| child.is_null(row))),
+            DataType::List(_) | DataType::Map(..) | DataType::Utf8 | DataType::Binary => {
+                assert_eq!(data.buffer::<i32>(0)[row], data.buffer::<i32>(0)[row + 1]);
+            }
+            _ => {}
+        }
+    }
+    data.child_data().iter().for_each(assert_nothing_under_nulls);
+}
+
+pub fn varint(mut value: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+    bytes
+}
+
+pub fn tag(number: u32, wire_type: u32) -> Vec<u8> {
+    varint(u64::from(number) << 3 | u64::from(wire_type))
+}
+
+pub fn number(number: u32, value: u64) -> Vec<u8> {
+    [tag(number, 0), varint(value)].concat()
+}
+
+pub fn delimited(number: u32, payload: &[u8]) -> Vec<u8> {
+    [&tag(number, 2), &varint(payload.len() as u64), payload].concat()
+}

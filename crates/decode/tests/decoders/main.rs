@@ -1,0 +1,7 @@
+//! Every test here runs the reference, CPU and GPU decoders. The kernels run under the emulator, or on GPU 0 when
+//! `PROTOLANE_TEST_GPU` is set.
+
+mod harness;
+mod random;
+mod random_rows;
+mod random_schema;

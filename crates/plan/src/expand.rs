@@ -1,0 +1,350 @@
+//! Expands a root message into tables.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field as ArrowField, Fields};
+
+use crate::pool::{EnumType, FieldType, MessageType, short_name};
+use crate::rules::{PastRecursion, Rules};
+use crate::select::{EVERYTHING, Selection};
+use crate::*;
+
+impl Plan {
+    /// Plans the decoding of the message that `options` names.
+    pub fn new(pool: &Pool, options: &Options) -> Result<Self, PlanError> {
+        let rules = Rules::new(options)?;
+        let message = pool.find_root(options.message.as_deref())?;
+        if pool.messages[message].is_message_set {
+            return Err(PlanError::Schema("a MessageSet cannot be the root message".into()));
+        }
+        let mut builder = Builder { pool, rules: &rules, state: State::default() };
+        let place = Place { level: 0, selection: &Selection::parse(&options.select)?, nullable: true };
+        let root = builder.building_table(message, Shape::Struct, place)?;
+        let mut types = HashMap::new();
+        if rules.any_as_json {
+            types.extend(pool.messages.iter().enumerate().map(|(id, m)| (m.name.clone(), builder.validating_table(id))));
+        }
+        builder.fill_validating_tables();
+        let State { tables, enums, .. } = builder.state;
+        Ok(Self {
+            columns: struct_fields(&tables[root]),
+            tables,
+            root,
+            enums,
+            header: header(pool, &pool.messages[message], options.envelope),
+            on_error: rules.on_error.into(),
+            failure_note: rules.failure_note,
+            wire: WireRules { java_varints: rules.spark, java_text: rules.spark },
+            json: JsonRules { java: rules.spark, enum_numbers: rules.enum_numbers, types },
+            max_recursion: rules.max_recursion,
+        })
+    }
+}
+
+fn header(pool: &Pool, root: &MessageType, envelope: Envelope) -> Header {
+    match envelope {
+        Envelope::None => Header::Fixed(0),
+        Envelope::Skip(bytes) => Header::Fixed(bytes),
+        Envelope::Confluent => {
+            let siblings = pool.messages.iter().filter(|message| message.file == root.file);
+            let messages = siblings.map(|message| (message.indexes.clone(), message.name.clone())).collect();
+            Header::Confluent { indexes: root.indexes.clone(), messages }
+        }
+    }
+}
+
+fn struct_fields(table: &Table) -> Fields {
+    table.columns().map(|(_, _, column)| column.field.clone()).collect()
+}
+
+/// Where in the column tree a value goes.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    /// Its Arrow nesting level; the root's columns are at 1.
+    level: u32,
+    selection: &'a Selection,
+    nullable: bool,
+}
+
+struct Builder<'a> {
+    pool: &'a Pool,
+    rules: &'a Rules,
+    state: State,
+}
+
+#[derive(Default)]
+struct State {
+    tables: Vec<Table>,
+    enums: Vec<Enumeration>,
+    enum_ids: HashMap<usize, usize>,
+    validating: HashMap<usize, TableId>,
+    /// Messages whose validating table has a place but no fields yet.
+    unfilled: Vec<usize>,
+    /// The messages being expanded, from the root down, and the names of the fields between them.
+    path: Vec<usize>,
+    path_names: Vec<String>,
+    leaves: usize,
+}
+
+impl<'a> Builder<'a> {
+    /// The fields of a message that the dialect knows of, each with its column name.
+    fn known_fields(&self, message: usize) -> Vec<(&'a FieldType, &'a str)> {
+        let all = self.pool.messages[message].fields.iter();
+        let known = all.filter(|field| self.rules.extensions || field.extension.is_none());
+        let mut uses = HashMap::<&str, usize>::new();
+        known.clone().for_each(|field| *uses.entry(&field.name).or_default() += 1);
+        let named = known.map(|field| match &field.extension {
+            Some(full_name) if uses[field.name.as_str()] > 1 => (field, full_name.as_str()),
+            _ => (field, field.name.as_str()),
+        });
+        named.collect()
+    }
+
+    fn building_table(&mut self, message: usize, shape: Shape, place: Place) -> Result<TableId, PlanError> {
+        if self.state.path.len() > MAX_DEPTH as usize {
+            return Err(PlanError::Schema(format!("messages nest more than {MAX_DEPTH} deep. Use --select to decode less.")));
+        }
+        let known = self.known_fields(message);
+        if let Some(stray) = place.selection.names().find(|wanted| known.iter().all(|(_, name)| name != wanted)) {
+            let hint = near_matches(stray, known.iter().map(|(_, name)| *name));
+            let (path, owner) = (self.path_to(stray), &self.pool.messages[message].name);
+            return Err(PlanError::Usage(format!("--select {path}: {owner} has no field `{stray}`.{hint}")));
+        }
+        self.state.path.push(message);
+        let mut fields = Vec::with_capacity(known.len());
+        for (declared, name) in known {
+            // A map needs both halves of its entries.
+            let selection = place.selection.under(name).or(matches!(shape, Shape::Entry { .. }).then_some(&EVERYTHING));
+            self.state.path_names.push(name.to_owned());
+            let built = match selection {
+                Some(selection) => self.built_field(declared, name, shape, Place { selection, ..place })?,
+                None => None,
+            };
+            if built.is_none() && selection.is_some() && !place.selection.is_everything() {
+                let path = self.state.path_names.join(".");
+                return Err(PlanError::Usage(format!("--select {path}: Spark's schema leaves this field out")));
+            }
+            self.state.path_names.pop();
+            let mut field = built.unwrap_or_else(|| self.unbuilt_field(declared, name));
+            field.strict = self.rules.spark && self.state.path.len() == 1 && declared.extension.is_none();
+            fields.push(field);
+        }
+        self.state.path.pop();
+        if fields.iter().all(|field| field.column.is_none()) {
+            self.count_leaf()?;
+            fields.extend(columns::placeholder(self.rules));
+        }
+        let table = self.table(message, shape, fields);
+        self.state.tables.push(table);
+        Ok(self.state.tables.len() - 1)
+    }
+
+    fn table(&self, message: usize, shape: Shape, fields: Vec<Field>) -> Table {
+        let message = &self.pool.messages[message];
+        let mut oneofs = vec![Vec::new(); message.oneofs];
+        for (index, field) in fields.iter().enumerate() {
+            if let Some(oneof) = field.oneof {
+                oneofs[oneof].push(index);
+            }
+        }
+        let mut by_number: Vec<usize> = (0..fields.len()).filter(|&index| fields[index].number != 0).collect();
+        by_number.sort_by_key(|&index| fields[index].number);
+        Table { name: message.name.clone(), fields, shape, oneofs, by_number }
+    }
+
+    /// A field with its column, or `None` when the dialect gives it no column. `place` is that of its message.
+    fn built_field(&mut self, declared: &FieldType, name: &str, owner: Shape, place: Place) -> Result<Option<Field>, PlanError> {
+        let in_entry = matches!(owner, Shape::Entry { .. });
+        let level = place.level + 1 + u32::from(declared.repeated);
+        let item_place = Place { level, nullable: !in_entry && !declared.repeated, ..place };
+        let (item, store, child) = match declared.kind {
+            Kind::Message | Kind::Group => match self.message_item(declared, item_place)? {
+                Some(built) => built,
+                None => return Ok(None),
+            },
+            kind => {
+                let (item, store) = columns::scalar(kind, self.rules);
+                (item, store, None)
+            }
+        };
+        if store != Store::Message {
+            self.count_leaf()?;
+        }
+        let is_map = child.is_some_and(|child| matches!(self.state.tables[child].shape, Shape::Entry { .. }));
+        if let (false, Some(inner)) = (matches!(item, DataType::Struct(_)), place.selection.names().next()) {
+            let path = self.state.path_names.join(".");
+            return Err(PlanError::Usage(format!("--select {path}.{inner}: {path} is one column, with no fields to choose from")));
+        }
+        let data_type = match declared.repeated {
+            true => columns::repeated_type(item.clone(), is_map && !self.rules.maps_as_lists),
+            false => item.clone(),
+        };
+        let nullable = !(in_entry || self.rules.spark && declared.required);
+        let zero_is_null = match owner {
+            Shape::Struct => declared.implicit && self.rules.implicit_zero_is_null,
+            Shape::Wrapper => place.nullable && self.rules.wrapped_zero_is_null,
+            _ => false,
+        };
+        let default = if zero_is_null || declared.repeated { None } else { self.default(declared, owner) };
+        let column = Column { field: Arc::new(ArrowField::new(name, data_type, nullable)), item, store, default, zero_is_null };
+        Ok(Some(Field { child, column: Some(column), ..self.parsed_field(declared, name) }))
+    }
+
+    fn default(&self, declared: &FieldType, owner: Shape) -> Option<Constant> {
+        let zero = || Constant::zero(declared.kind, self.enum_of(declared));
+        if owner != Shape::Struct || declared.implicit {
+            return Some(declared.default.clone().unwrap_or_else(zero));
+        }
+        if matches!(declared.kind, Kind::Message | Kind::Group) || (declared.oneof.is_some() && !self.rules.spark) {
+            return None;
+        }
+        match self.rules.defaults {
+            Defaults::Declared => declared.default.clone(),
+            Defaults::None => None,
+            Defaults::All => Some(declared.default.clone().unwrap_or_else(zero)),
+        }
+    }
+
+    /// The type, store and table of one value of a message field.
+    fn message_item(&mut self, declared: &FieldType, place: Place) -> Result<Option<(DataType, Store, Option<TableId>)>, PlanError> {
+        let message = &self.pool.messages[declared.target];
+        let shape = match columns::shape(message, self.rules) {
+            Shape::Entry { .. } if !declared.repeated => Shape::Struct,
+            shape => shape,
+        };
+        let wire_bytes = Ok(Some((DataType::Binary, Store::Wire, None)));
+        if shape == Shape::Json {
+            return Ok(Some((DataType::Utf8, Store::Json, Some(self.validating_table(declared.target)))));
+        }
+        if shape == Shape::Struct {
+            let too_deep = place.level + self.levels_below(message) > MAX_ARROW_LEVELS;
+            if !self.rules.spark && (too_deep || message.is_message_set) {
+                return wire_bytes;
+            }
+            let occurrences = self.state.path.iter().filter(|&&outer| outer == declared.target).count();
+            match self.rules.past_recursion {
+                _ if occurrences < self.rules.max_recursion as usize => {}
+                PastRecursion::KeepBytes => return wire_bytes,
+                PastRecursion::Drop => return Ok(None),
+                PastRecursion::Refuse => return Err(self.recursion_refused(message)),
+            }
+        }
+        let selection = if matches!(shape, Shape::Struct | Shape::Entry { .. }) { place.selection } else { &EVERYTHING };
+        let id = self.building_table(declared.target, shape, Place { selection, ..place })?;
+        let fields = struct_fields(&self.state.tables[id]);
+        let item = match shape {
+            Shape::Time(rule) => columns::time_type(message, rule),
+            Shape::Wrapper => fields[0].data_type().clone(),
+            Shape::Entry { .. } if fields.len() < 2 => return Ok(None),
+            _ if fields.is_empty() => return Ok(None),
+            _ => DataType::Struct(fields),
+        };
+        Ok(Some((item, Store::Message, Some(id))))
+    }
+
+    /// The Arrow levels that a message's own fields take, with all messages among them cut.
+    fn levels_below(&self, message: &MessageType) -> u32 {
+        let is_map = |field: &FieldType| field.kind == Kind::Message && self.pool.messages[field.target].is_map_entry;
+        message.fields.iter().map(|field| 1 + u32::from(field.repeated) + u32::from(is_map(field))).max().unwrap_or(1)
+    }
+
+    fn recursion_refused(&self, message: &MessageType) -> PlanError {
+        let (path, name, option) = (self.state.path_names.join("."), &message.name, spark::MAX_DEPTH);
+        PlanError::Usage(format!("{name} is recursive, at {path}. Allow it with --option {option}=N, from 1 to 10."))
+    }
+
+    fn count_leaf(&mut self) -> Result<(), PlanError> {
+        self.state.leaves += 1;
+        if self.state.leaves > MAX_COLUMNS {
+            return Err(PlanError::Schema(format!(
+                "the schema has more than {MAX_COLUMNS} columns after expanding recursion. Choose the ones that you \
+                 need with --select, or allow less recursion."
+            )));
+        }
+        Ok(())
+    }
+
+    fn path_to(&self, name: &str) -> String {
+        self.state.path_names.iter().map(String::as_str).chain([name]).collect::<Vec<_>>().join(".")
+    }
+
+    /// Spark parses whole rows, so it validates what it does not build.
+    fn unbuilt_field(&mut self, declared: &FieldType, name: &str) -> Field {
+        if self.rules.spark {
+            return self.validated_field(declared, name);
+        }
+        let field = self.parsed_field(declared, name);
+        // An unlisted number must not displace another member of a oneof, so those are still looked up.
+        let closed = field.closed && field.oneof.is_some();
+        Field { required: false, inspected: false, text: Text::Unchecked, closed, ..field }
+    }
+
+    fn validated_field(&mut self, declared: &FieldType, name: &str) -> Field {
+        let is_message = matches!(declared.kind, Kind::Message | Kind::Group);
+        Field { child: is_message.then(|| self.validating_table(declared.target)), ..self.parsed_field(declared, name) }
+    }
+
+    fn validating_table(&mut self, message: usize) -> TableId {
+        if let Some(&id) = self.state.validating.get(&message) {
+            return id;
+        }
+        let empty = self.table(message, Shape::Struct, Vec::new());
+        self.state.validating.insert(message, self.state.tables.len());
+        self.state.tables.push(empty);
+        self.state.unfilled.push(message);
+        self.state.tables.len() - 1
+    }
+
+    fn fill_validating_tables(&mut self) {
+        while let Some(message) = self.state.unfilled.pop() {
+            let known = self.known_fields(message).into_iter();
+            let fields = known.map(|(declared, name)| self.validated_field(declared, name)).collect();
+            let table = self.table(message, columns::shape(&self.pool.messages[message], self.rules), fields);
+            self.state.tables[self.state.validating[&message]] = table;
+        }
+    }
+
+    /// The rules for parsing a field, with no child and no column.
+    fn parsed_field(&mut self, declared: &FieldType, name: &str) -> Field {
+        let spark = self.rules.spark;
+        let enumeration = self.enum_of(declared);
+        Field {
+            name: name.to_owned(),
+            number: declared.number,
+            kind: declared.kind,
+            repeated: declared.repeated,
+            required: declared.required,
+            implicit: declared.implicit,
+            strict: false,
+            inspected: true,
+            extension: declared.extension.clone(),
+            oneof: declared.oneof,
+            text: match declared.kind {
+                Kind::String if declared.verify_utf8 || (spark && declared.java_verify_utf8) => Text::Verify,
+                Kind::String => Text::Repair,
+                _ => Text::Unchecked,
+            },
+            enumeration: enumeration.map(|_| self.enumeration(declared.target)),
+            closed: enumeration.is_some_and(|values| values.closed || (spark && declared.java_closed_enum)),
+            child: None,
+            column: None,
+        }
+    }
+
+    fn enum_of(&self, declared: &FieldType) -> Option<&'a EnumType> {
+        (declared.kind == Kind::Enum).then(|| &self.pool.enums[declared.target])
+    }
+
+    fn enumeration(&mut self, id: usize) -> usize {
+        let (declared, spark, enums) = (&self.pool.enums[id], self.rules.spark, &mut self.state.enums);
+        *self.state.enum_ids.entry(id).or_insert_with(|| {
+            let mut values = declared.values.clone();
+            values.sort_by_key(|value| value.0);
+            values.dedup_by_key(|value| value.0);
+            let unlisted_prefix = if spark { format!("UNKNOWN_ENUM_VALUE_{}_", short_name(&declared.name)) } else { String::new() };
+            enums.push(Enumeration { name: declared.name.clone(), values, unlisted_prefix });
+            enums.len() - 1
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! Descriptors and options to flat decode tables and an Arrow schema.
+//!
+//! A [`Pool`] holds a schema's types. [`Plan::new`] turns one of its messages into [`Table`]s. Dialects and options end
+//! here as per-field rules, so no decoder asks which dialect is on.
+
+
+mod columns;
+mod error;
+mod expand;
+mod options;
+mod pool;
+mod rules;
+mod select;
+mod spark;
+mod table;
+
+pub use error::{PlanError, near_matches};
+pub use options::{Any, Defaults, Dialect, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit};
+pub use pool::{Constant, Kind, Pool};
+pub use table::*;
+
+/// Messages and groups may nest this many levels below the root.
+pub const MAX_DEPTH: u32 = 100;
+/// The most leaf columns that a plan may have, after expanding recursion.
+pub const MAX_COLUMNS: usize = 100_000;
+/// Arrow and Parquet readers refuse columns that nest much deeper than this.
+pub const MAX_ARROW_LEVELS: u32 = 60;
+/// The largest field number.
+pub const MAX_FIELD_NUMBER: u32 = (1 << 29) - 1;

@@ -1,0 +1,265 @@
+//! A descriptor set to a [`Pool`]. Nothing in the set is trusted.
+
+use std::collections::{HashMap, HashSet};
+
+use buffa::editions::{EnumType as Openness, FieldPresence, MessageEncoding, ResolvedFeatures, Utf8Validation};
+use buffa_descriptor::features;
+use buffa_descriptor::generated::descriptor::field_descriptor_proto::{Label, Type};
+use buffa_descriptor::generated::descriptor::{
+    DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
+};
+
+use super::{Constant, EnumType, FieldType, Kind, MessageType, Pool, compile};
+use crate::{MAX_FIELD_NUMBER, PlanError};
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<FileDescriptorProto>, PlanError> {
+    let options = buffa::DecodeOptions::new().with_element_memory_limit(1 << 30);
+    match options.decode_from_slice::<FileDescriptorSet>(bytes) {
+        Ok(set) if !set.file.is_empty() => Ok(set.file),
+        _ => Err(PlanError::Schema(
+            "this is neither a .proto file nor a descriptor set (`protoc --include_imports -o schema.desc`)".into(),
+        )),
+    }
+}
+
+pub(super) fn link(mut files: Vec<FileDescriptorProto>) -> Result<Pool, PlanError> {
+    let imported: HashSet<String> = files.iter().flat_map(|file| file.dependency.iter().cloned()).collect();
+    let given = files.len();
+    let mut lacking: Vec<_> = imported.iter().filter(|&name| files.iter().all(|file| name_of(&file.name) != name)).collect();
+    lacking.sort();
+    for built_in in lacking.into_iter().filter_map(|name| compile::well_known(name)) {
+        files.extend(parse(&built_in)?);
+    }
+    let mut linker = Linker::default();
+    // Concatenated sets repeat the files that they share.
+    let mut seen = HashSet::new();
+    for (index, file) in files.iter().enumerate().filter(|(_, file)| file.name.is_none() || seen.insert(&file.name)) {
+        let scope = Scope {
+            file,
+            in_main_file: index < given && !imported.contains(name_of(&file.name)),
+            name: name_of(&file.package).to_owned(),
+            indexes: Vec::new(),
+            features: features::for_file(file),
+        };
+        linker.declare(&scope, &file.message_type, &file.enum_type, &file.extension)?;
+    }
+    linker.finish()
+}
+
+fn name_of(name: &Option<String>) -> &str {
+    name.as_deref().unwrap_or_default()
+}
+
+/// A file or message in which things are declared.
+#[derive(Clone)]
+struct Scope<'a> {
+    file: &'a FileDescriptorProto,
+    in_main_file: bool,
+    name: String,
+    indexes: Vec<u32>,
+    features: ResolvedFeatures,
+}
+
+impl Scope<'_> {
+    fn qualify(&self, name: &Option<String>) -> String {
+        if self.name.is_empty() { name_of(name).to_owned() } else { format!("{}.{}", self.name, name_of(name)) }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Symbol {
+    Message(usize),
+    Enum(usize),
+}
+
+#[derive(Default)]
+struct Linker<'a> {
+    pool: Pool,
+    symbols: HashMap<String, Symbol>,
+    /// For each message of the pool.
+    bodies: Vec<(Scope<'a>, &'a DescriptorProto)>,
+    extensions: Vec<(Scope<'a>, &'a FieldDescriptorProto)>,
+}
+
+impl<'a> Linker<'a> {
+    fn declare(
+        &mut self,
+        scope: &Scope<'a>,
+        messages: &'a [DescriptorProto],
+        enums: &'a [EnumDescriptorProto],
+        extensions: &'a [FieldDescriptorProto],
+    ) -> Result<(), PlanError> {
+        self.extensions.extend(extensions.iter().map(|field| (scope.clone(), field)));
+        for proto in enums {
+            let name = scope.qualify(&proto.name);
+            if proto.value.is_empty() {
+                return Err(PlanError::Schema(format!("enum {name} has no values")));
+            }
+            self.define(&name, Symbol::Enum(self.pool.enums.len()))?;
+            let features = features::resolve_child(&scope.features, features::enum_features(proto));
+            let values = proto.value.iter().map(|value| (value.number.unwrap_or(0), name_of(&value.name).to_owned()));
+            self.pool.enums.push(EnumType { name, values: values.collect(), closed: features.enum_type == Openness::Closed });
+        }
+        for (index, proto) in messages.iter().enumerate() {
+            let inner = Scope {
+                name: scope.qualify(&proto.name),
+                indexes: [&scope.indexes[..], &[index as u32]].concat(),
+                features: features::resolve_child(&scope.features, features::message_features(proto)),
+                ..scope.clone()
+            };
+            self.define(&inner.name, Symbol::Message(self.pool.messages.len()))?;
+            self.pool.messages.push(MessageType {
+                name: inner.name.clone(),
+                file: name_of(&scope.file.name).to_owned(),
+                in_main_file: scope.in_main_file,
+                indexes: inner.indexes.clone(),
+                fields: Vec::new(),
+                oneofs: proto.oneof_decl.len(),
+                is_map_entry: proto.options.map_entry == Some(true),
+                is_message_set: proto.options.message_set_wire_format == Some(true),
+            });
+            self.bodies.push((inner.clone(), proto));
+            self.declare(&inner, &proto.nested_type, &proto.enum_type, &proto.extension)?;
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, name: &str, symbol: Symbol) -> Result<(), PlanError> {
+        match self.symbols.insert(name.to_owned(), symbol) {
+            None => Ok(()),
+            Some(_) => Err(PlanError::Schema(format!("{name} is defined twice"))),
+        }
+    }
+
+    /// Looks `name` up from the innermost scope outward, unless it starts with a dot.
+    fn resolve(&self, scope: &Scope, name: &str) -> Option<Symbol> {
+        let Some(absolute) = name.strip_prefix('.') else {
+            let prefixes = std::iter::successors(Some(scope.name.as_str()), |inner| Some(inner.rsplit_once('.')?.0));
+            let mut candidates = prefixes.map(|prefix| format!("{prefix}.{name}")).chain([name.to_owned()]);
+            return candidates.find_map(|candidate| self.symbols.get(&candidate).copied());
+        };
+        self.symbols.get(absolute).copied()
+    }
+
+    fn finish(mut self) -> Result<Pool, PlanError> {
+        for (id, (scope, proto)) in self.bodies.iter().enumerate() {
+            let fields = proto.field.iter().map(|field| self.field(scope, field, Some(proto)));
+            self.pool.messages[id].fields = fields.collect::<Result<_, _>>()?;
+        }
+        self.extensions.sort_by_key(|(_, field)| field.number);
+        for (scope, proto) in &self.extensions {
+            // An extension of a message that the set lacks cannot occur in any row.
+            if let Some(Symbol::Message(id)) = self.resolve(scope, name_of(&proto.extendee)) {
+                let field = self.field(scope, proto, None)?;
+                self.pool.messages[id].fields.push(field);
+            }
+        }
+        for id in 0..self.pool.messages.len() {
+            if self.pool.messages[id].is_map_entry {
+                self.pool.messages[id].fields.sort_by_key(|field| field.number);
+            }
+            validate(&self.pool.messages[id])?;
+        }
+        Ok(self.pool)
+    }
+
+    /// `message` is `None` for an extension.
+    fn field(
+        &self,
+        scope: &Scope,
+        proto: &FieldDescriptorProto,
+        message: Option<&DescriptorProto>,
+    ) -> Result<FieldType, PlanError> {
+        let invalid = |why: String| PlanError::Schema(format!("field {} {why}", scope.qualify(&proto.name)));
+        let number = proto.number.and_then(|number| u32::try_from(number).ok());
+        let number = number.filter(|number| (1..=MAX_FIELD_NUMBER).contains(number));
+        let number = number.ok_or_else(|| invalid("has no valid number".into()))?;
+        let repeated = proto.label == Some(Label::LABEL_REPEATED);
+        let oneof = proto.oneof_index.map(|index| index as usize);
+        let mut features = scope.features;
+        if let Some(index) = oneof {
+            let oneof = message.and_then(|message| message.oneof_decl.get(index)).filter(|_| !repeated);
+            let oneof = oneof.ok_or_else(|| invalid("is in an invalid oneof".into()))?;
+            features = features::resolve_child(&features, features::oneof_features(oneof));
+        }
+        features = features::resolve_child(&features, features::field_features(proto));
+
+        let in_map = message.is_some_and(|message| message.options.map_entry == Some(true));
+        let (kind, target) = match (scalar_kind(proto.r#type), self.resolve(scope, name_of(&proto.type_name))) {
+            (Some(kind), _) => (kind, 0),
+            (None, Some(Symbol::Enum(id))) => (Kind::Enum, id),
+            (None, Some(Symbol::Message(id))) => {
+                let is_map = self.pool.messages[id].is_map_entry;
+                let delimited = features.message_encoding == MessageEncoding::Delimited && !is_map && !in_map;
+                (if delimited || proto.r#type == Some(Type::TYPE_GROUP) { Kind::Group } else { Kind::Message }, id)
+            }
+            (None, None) => {
+                let name = name_of(&proto.type_name).trim_start_matches('.');
+                return Err(invalid(format!("has type `{name}`, which the set lacks. Make it with `protoc --include_imports`.")));
+            }
+        };
+        let enumeration = (kind == Kind::Enum).then(|| &self.pool.enums[target]);
+        let default = proto.default_value.as_deref().map(|text| {
+            Constant::parse(text, kind, enumeration).ok_or_else(|| invalid(format!("has the invalid default `{text}`")))
+        });
+        let can_be_implicit = message.is_some() && oneof.is_none() && !matches!(kind, Kind::Message | Kind::Group);
+        let verify_utf8 = features.utf8_validation == Utf8Validation::Verify;
+        Ok(FieldType {
+            name: name_of(&proto.name).to_owned(),
+            extension: message.is_none().then(|| scope.qualify(&proto.name)),
+            number,
+            kind,
+            target,
+            repeated,
+            required: !repeated
+                && !in_map
+                && (proto.label == Some(Label::LABEL_REQUIRED) || features.field_presence == FieldPresence::LegacyRequired),
+            implicit: !repeated && can_be_implicit && features.field_presence == FieldPresence::Implicit,
+            oneof: oneof.filter(|_| proto.proto3_optional != Some(true)),
+            default: default.transpose()?,
+            verify_utf8,
+            java_verify_utf8: verify_utf8 || in_map || scope.file.options.java_string_check_utf8 == Some(true),
+            java_closed_enum: matches!(scope.file.syntax.as_deref(), None | Some("" | "proto2")),
+        })
+    }
+}
+
+fn validate(message: &MessageType) -> Result<(), PlanError> {
+    let (mut numbers, mut names) = (HashSet::new(), HashSet::new());
+    for field in &message.fields {
+        if !numbers.insert(field.number) || !names.insert((&field.name, &field.extension)) {
+            let (message, name, number) = (&message.name, &field.name, field.number);
+            return Err(PlanError::Schema(format!("{message} has two fields with the name or number of {name} = {number}")));
+        }
+    }
+    let is_entry = |key: &FieldType, value: &FieldType| {
+        let valid_key = !matches!(key.kind, Kind::Message | Kind::Group | Kind::Enum | Kind::Float | Kind::Double);
+        let plain = |field: &FieldType| !field.repeated && field.oneof.is_none();
+        (key.number, value.number) == (1, 2) && valid_key && plain(key) && plain(value)
+    };
+    if message.is_map_entry && !matches!(&message.fields[..], [key, value] if is_entry(key, value)) {
+        return Err(PlanError::Schema(format!("{} is marked as a map entry, but is not one", message.name)));
+    }
+    Ok(())
+}
+
+fn scalar_kind(declared: Option<Type>) -> Option<Kind> {
+    Some(match declared? {
+        Type::TYPE_DOUBLE => Kind::Double,
+        Type::TYPE_FLOAT => Kind::Float,
+        Type::TYPE_INT32 => Kind::Int32,
+        Type::TYPE_INT64 => Kind::Int64,
+        Type::TYPE_UINT32 => Kind::Uint32,
+        Type::TYPE_UINT64 => Kind::Uint64,
+        Type::TYPE_SINT32 => Kind::Sint32,
+        Type::TYPE_SINT64 => Kind::Sint64,
+        Type::TYPE_FIXED32 => Kind::Fixed32,
+        Type::TYPE_FIXED64 => Kind::Fixed64,
+        Type::TYPE_SFIXED32 => Kind::Sfixed32,
+        Type::TYPE_SFIXED64 => Kind::Sfixed64,
+        Type::TYPE_BOOL => Kind::Bool,
+        Type::TYPE_STRING => Kind::String,
+        Type::TYPE_BYTES => Kind::Bytes,
+        Type::TYPE_ENUM | Type::TYPE_MESSAGE | Type::TYPE_GROUP => return None,
+    })
+}

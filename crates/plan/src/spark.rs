@@ -1,0 +1,105 @@
+//! The options of Spark's `from_protobuf`, under their own names.
+
+use std::collections::HashMap;
+
+use crate::rules::{EmptyMessage, PastRecursion, Rules};
+use crate::{Defaults, OnError, Options, PlanError, SparkVersion, TimeRule, near_matches};
+
+const MODE: &str = "mode";
+pub(crate) const MAX_DEPTH: &str = "recursive.fields.max.depth";
+const ANY_AS_JSON: &str = "convert.any.fields.to.json";
+const EMIT_DEFAULTS: &str = "emit.default.values";
+const ENUMS_AS_INTS: &str = "enums.as.ints";
+const UPCAST: &str = "upcast.unsigned.ints";
+const UNWRAP: &str = "unwrap.primitive.wrapper.types";
+const RETAIN_EMPTY: &str = "retain.empty.message.types";
+const EXTENSIONS: &str = "spark.sql.function.protobufExtensions.enabled";
+const NAMES: [&str; 9] =
+    [MODE, MAX_DEPTH, ANY_AS_JSON, EMIT_DEFAULTS, ENUMS_AS_INTS, UPCAST, UNWRAP, RETAIN_EMPTY, EXTENSIONS];
+
+const DEFAULT_VERSION: SparkVersion = SparkVersion(4, 3);
+
+pub(crate) fn rules(options: &Options) -> Result<Rules, PlanError> {
+    refuse_protobuf_flags(options)?;
+    let given = Given::new(&options.spark_options)?;
+    let version = options.spark_version.as_deref().map_or(Ok(DEFAULT_VERSION), str::parse)?;
+    let extensions = given.flag(EXTENSIONS)?;
+    if extensions && version < SparkVersion(4, 2) {
+        return Err(PlanError::Usage(format!("{EXTENSIONS} needs --spark-version 4.2 or later")));
+    }
+    let depth = given.max_depth()?;
+    let emit_defaults = given.flag(EMIT_DEFAULTS)?;
+    let (on_error, failure_note) = given.mode(options.on_error)?;
+    Ok(Rules {
+        spark: true,
+        on_error,
+        failure_note,
+        enum_numbers: given.flag(ENUMS_AS_INTS)?,
+        defaults: Defaults::Declared,
+        maps_as_lists: false,
+        time: Some(TimeRule::SparkMicros),
+        max_recursion: depth.unwrap_or(1),
+        past_recursion: if depth.is_some() { PastRecursion::Drop } else { PastRecursion::Refuse },
+        any_as_json: given.flag(ANY_AS_JSON)?,
+        extensions,
+        implicit_zero_is_null: !emit_defaults,
+        unwrap_wrappers: given.flag(UNWRAP)?,
+        wrapped_zero_is_null: !emit_defaults && version < SparkVersion(4, 4),
+        upcast_unsigned: given.flag(UPCAST)?,
+        empty_message: if given.flag(RETAIN_EMPTY)? { EmptyMessage::DummyColumn } else { EmptyMessage::Drop },
+    })
+}
+
+fn refuse_protobuf_flags(options: &Options) -> Result<(), PlanError> {
+    let flags = [
+        (options.enums.is_some(), "--enums", Some(ENUMS_AS_INTS)),
+        (options.defaults.is_some(), "--defaults", Some(EMIT_DEFAULTS)),
+        (options.max_recursion.is_some(), "--max-recursion", Some(MAX_DEPTH)),
+        (options.any.is_some(), "--any", Some(ANY_AS_JSON)),
+        (options.maps.is_some(), "--maps", None),
+        (options.time_unit.is_some(), "--time-unit", None),
+    ];
+    let Some((_, flag, option)) = flags.into_iter().find(|flag| flag.0) else { return Ok(()) };
+    let instead = option.map(|name| format!("; use --option {name}=...")).unwrap_or_default();
+    Err(PlanError::Usage(format!("{flag} does not apply to the spark dialect{instead}")))
+}
+
+/// The options that the user gave, by their usual spelling.
+struct Given<'a>(HashMap<&'static str, &'a str>);
+
+impl<'a> Given<'a> {
+    fn new(options: &'a [(String, String)]) -> Result<Self, PlanError> {
+        let named = options.iter().map(|(key, value)| match NAMES.iter().find(|name| name.eq_ignore_ascii_case(key)) {
+            Some(name) => Ok((*name, value.as_str())),
+            None => Err(PlanError::Usage(format!("from_protobuf has no option `{key}`.{}", near_matches(key, NAMES)))),
+        });
+        named.collect::<Result<_, _>>().map(Self)
+    }
+
+    fn flag(&self, name: &str) -> Result<bool, PlanError> {
+        let Some(text) = self.0.get(name) else { return Ok(false) };
+        text.to_lowercase().parse().map_err(|_| PlanError::Usage(format!("{name} must be true or false, not `{text}`")))
+    }
+
+    /// `None` when recursion is not allowed, which is what Spark makes of any number outside 1 to 10.
+    fn max_depth(&self) -> Result<Option<u32>, PlanError> {
+        let Some(text) = self.0.get(MAX_DEPTH) else { return Ok(None) };
+        let depth: i32 =
+            text.parse().map_err(|_| PlanError::Usage(format!("{MAX_DEPTH} must be a whole number, not `{text}`")))?;
+        Ok(u32::try_from(depth).ok().filter(|depth| (1..=10).contains(depth)))
+    }
+
+    fn mode(&self, flag: Option<OnError>) -> Result<(OnError, Option<&'static str>), PlanError> {
+        let Some(text) = self.0.get(MODE) else { return Ok((flag.unwrap_or_default(), None)) };
+        let mode = match text.to_uppercase().as_str() {
+            "FAILFAST" => (OnError::Fail, None),
+            "DROPMALFORMED" => (OnError::Fail, Some("from_protobuf does not support mode DROPMALFORMED")),
+            // Spark reads any other text as PERMISSIVE.
+            _ => (OnError::Null, None),
+        };
+        if flag.is_some_and(|flag| flag != mode.0) {
+            return Err(PlanError::Usage(format!("--on-error contradicts --option mode={text}; give one of them")));
+        }
+        Ok(mode)
+    }
+}
