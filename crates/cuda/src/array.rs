@@ -49,7 +49,8 @@ impl DeviceArray {
         let mut covers = HashMap::new();
         self.cover_buffers(&mut covers);
         let copies = stream.download_all(covers.values())?;
-        let copies = covers.iter().zip(copies).map(|((allocation, cover), copy)| (*allocation, (cover.address(), copy)));
+        let copies =
+            covers.iter().zip(copies).map(|((allocation, cover), copy)| (*allocation, (cover.address(), copy)));
         Ok(self.on_host(&copies.collect()))
     }
 

@@ -24,7 +24,11 @@ device_structs! {
 
 /// The scan kernels.
 pub static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
-    Program::builder("scan").constants(SCAN_CONSTANTS).declare::<ScanJob>().file("scan.cu", include_str!("scan.cu")).build()
+    Program::builder("scan")
+        .constants(SCAN_CONSTANTS)
+        .declare::<ScanJob>()
+        .file("scan.cu", include_str!("scan.cu"))
+        .build()
 });
 static SUM_TILES: Kernel = Kernel { program: &PROGRAM, name: "sum_tiles", threads: TILE };
 static SCAN_TILES: Kernel = Kernel { program: &PROGRAM, name: "scan_tiles", threads: TILE };

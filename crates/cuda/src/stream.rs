@@ -147,7 +147,8 @@ impl Stream {
 
     /// Waits once, and gives a host copy of each buffer.
     pub fn download_all<'a>(&self, buffers: impl IntoIterator<Item = &'a DeviceBuffer>) -> Result<Vec<Buffer>> {
-        let mut copies: Vec<_> = buffers.into_iter().map(|from| (MutableBuffer::from_len_zeroed(from.len()), from)).collect();
+        let mut copies: Vec<_> =
+            buffers.into_iter().map(|from| (MutableBuffer::from_len_zeroed(from.len()), from)).collect();
         let queued = copies.iter_mut().try_for_each(|(to, from)| {
             // SAFETY: both sides have this length, and `to` is left alone until the wait below, even on an error.
             unsafe { self.backend.download(to.as_mut_ptr(), from.address(), from.len()) }

@@ -10,7 +10,13 @@ use arrow_schema::DataType;
 ///
 /// The parts must have the right sizes and ascending offsets. Invalid text and forbidden nulls may remain only in
 /// rows that [`without_rows`] will remove before anything else reads the array.
-pub fn assemble(data_type: &DataType, len: usize, nulls: Option<NullBuffer>, buffers: Vec<Buffer>, children: Vec<ArrayData>) -> ArrayData {
+pub fn assemble(
+    data_type: &DataType,
+    len: usize,
+    nulls: Option<NullBuffer>,
+    buffers: Vec<Buffer>,
+    children: Vec<ArrayData>,
+) -> ArrayData {
     let builder = ArrayData::builder(data_type.clone()).len(len).nulls(nulls).buffers(buffers).child_data(children);
     // SAFETY: all callers are in this crate and keep the rule above; tests validate every batch in full.
     unsafe { builder.build_unchecked() }
@@ -73,7 +79,9 @@ fn copy_runs(data: &ArrayData, runs: &[Run], zeros: &mut Zeros) -> ArrayData {
     }
     let nulls = NullBuffer::new(copy_bits(data.nulls().map(NullBuffer::validity), runs, len));
     let (buffers, children) = match data.data_type() {
-        DataType::Struct(_) => (Vec::new(), data.child_data().iter().map(|child| copy_runs(child, runs, zeros)).collect()),
+        DataType::Struct(_) => {
+            (Vec::new(), data.child_data().iter().map(|child| copy_runs(child, runs, zeros)).collect())
+        }
         DataType::List(_) | DataType::Map(..) => {
             let (offsets, inner) = copy_offsets(data.buffer(0), runs, len);
             (vec![offsets], vec![copy_runs(&data.child_data()[0], &inner, zeros)])

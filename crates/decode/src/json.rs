@@ -73,7 +73,11 @@ impl Writer<'_> {
             Some(Special::Any) => self.any(message, depth)?,
             Some(kind @ (Special::Timestamp | Special::Duration)) => {
                 let (seconds, nanos) = (message.number(0) as i64, message.number(1) as i32);
-                let text = if matches!(kind, Special::Timestamp) { timestamp(seconds, nanos) } else { duration(seconds, nanos) };
+                let text = if matches!(kind, Special::Timestamp) {
+                    timestamp(seconds, nanos)
+                } else {
+                    duration(seconds, nanos)
+                };
                 self.string(&text.ok_or(Fault::at(0, Cause::TimeRange { seconds, nanos }))?);
             }
             Some(Special::FieldMask) => self.string(&field_mask(message)),
@@ -236,7 +240,8 @@ fn is_zero(field: &Field, value: &Value) -> bool {
 
 fn timestamp(seconds: i64, nanos: i32) -> Option<String> {
     const YEARS_1_TO_9999: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
-    let nanos = u32::try_from(nanos).ok().filter(|&nanos| nanos < 1_000_000_000 && YEARS_1_TO_9999.contains(&seconds))?;
+    let nanos =
+        u32::try_from(nanos).ok().filter(|&nanos| nanos < 1_000_000_000 && YEARS_1_TO_9999.contains(&seconds))?;
     Some(chrono::DateTime::from_timestamp(seconds, nanos)?.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
 }
 

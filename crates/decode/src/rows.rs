@@ -40,12 +40,16 @@ impl HostRows {
     pub fn new(array: &dyn Array) -> Result<Self> {
         let data = array.to_data();
         let bytes_of = |list: &ArrayData| match &list.child_data()[0] {
-            bytes if is_byte(bytes.data_type()) && bytes.null_count() == 0 => Ok(bytes.buffers()[0].slice(bytes.offset())),
+            bytes if is_byte(bytes.data_type()) && bytes.null_count() == 0 => {
+                Ok(bytes.buffers()[0].slice(bytes.offset()))
+            }
             _ => Err(not_rows(array.data_type())),
         };
         let layout = match array.data_type() {
             DataType::Binary => Layout::Offsets(data.buffers()[1].clone(), array.as_binary().offsets().inner().clone()),
-            DataType::LargeBinary => Layout::LargeOffsets(data.buffers()[1].clone(), array.as_binary().offsets().inner().clone()),
+            DataType::LargeBinary => {
+                Layout::LargeOffsets(data.buffers()[1].clone(), array.as_binary().offsets().inner().clone())
+            }
             DataType::List(_) => Layout::Offsets(bytes_of(&data)?, array.as_list().offsets().inner().clone()),
             DataType::LargeList(_) => Layout::LargeOffsets(bytes_of(&data)?, array.as_list().offsets().inner().clone()),
             DataType::ListView(_) => {

@@ -46,11 +46,15 @@ pub fn message(plan: &Plan, table: TableId, bytes: &[u8], range: Range<usize>, d
         let Ok((tag, payload)) = reader.tag().and_then(|tag| Ok((tag, reader.payload(tag, depth)?))) else {
             return Verdict::Bad;
         };
-        let Some(index) = table.find(tag.number).filter(|&index| wire::fits(&table.fields[index], tag)) else { continue };
+        let Some(index) = table.find(tag.number).filter(|&index| wire::fits(&table.fields[index], tag)) else {
+            continue;
+        };
         let field = &table.fields[index];
         match payload {
             Payload::Number(raw) if is_unlisted(plan, field, raw) => continue,
-            Payload::Number(raw) if matches!(table.shape, Shape::Time(_)) && (raw as i64).unsigned_abs() >> SAFE_SECONDS_BITS != 0 => {
+            Payload::Number(raw)
+                if matches!(table.shape, Shape::Time(_)) && (raw as i64).unsigned_abs() >> SAFE_SECONDS_BITS != 0 =>
+            {
                 verdict = Verdict::Unsure;
             }
             Payload::Number(_) => {}

@@ -23,7 +23,8 @@ impl Plan {
         let root = builder.building_table(message, Shape::Struct, place)?;
         let mut types = HashMap::new();
         if rules.any_as_json {
-            types.extend(pool.messages.iter().enumerate().map(|(id, m)| (m.name.clone(), builder.validating_table(id))));
+            types
+                .extend(pool.messages.iter().enumerate().map(|(id, m)| (m.name.clone(), builder.validating_table(id))));
         }
         builder.fill_validating_tables();
         let State { tables, enums, .. } = builder.state;
@@ -103,7 +104,9 @@ impl<'a> Builder<'a> {
 
     fn building_table(&mut self, message: usize, shape: Shape, place: Place) -> Result<TableId, PlanError> {
         if self.state.path.len() > MAX_DEPTH as usize {
-            return Err(PlanError::Schema(format!("messages nest more than {MAX_DEPTH} deep. Use --select to decode less.")));
+            return Err(PlanError::Schema(format!(
+                "messages nest more than {MAX_DEPTH} deep. Use --select to decode less."
+            )));
         }
         let known = self.known_fields(message);
         if let Some(stray) = place.selection.names().find(|wanted| known.iter().all(|(_, name)| name != wanted)) {
@@ -154,7 +157,13 @@ impl<'a> Builder<'a> {
     }
 
     /// A field with its column, or `None` when the dialect gives it no column. `place` is that of its message.
-    fn built_field(&mut self, declared: &FieldType, name: &str, owner: Shape, place: Place) -> Result<Option<Field>, PlanError> {
+    fn built_field(
+        &mut self,
+        declared: &FieldType,
+        name: &str,
+        owner: Shape,
+        place: Place,
+    ) -> Result<Option<Field>, PlanError> {
         let in_entry = matches!(owner, Shape::Entry { .. });
         let level = place.level + 1 + u32::from(declared.repeated);
         let item_place = Place { level, nullable: !in_entry && !declared.repeated, ..place };
@@ -174,7 +183,9 @@ impl<'a> Builder<'a> {
         let is_map = child.is_some_and(|child| matches!(self.state.tables[child].shape, Shape::Entry { .. }));
         if let (false, Some(inner)) = (matches!(item, DataType::Struct(_)), place.selection.names().next()) {
             let path = self.state.path_names.join(".");
-            return Err(PlanError::Usage(format!("--select {path}.{inner}: {path} is one column, with no fields to choose from")));
+            return Err(PlanError::Usage(format!(
+                "--select {path}.{inner}: {path} is one column, with no fields to choose from"
+            )));
         }
         let data_type = match declared.repeated {
             true => columns::repeated_type(item.clone(), is_map && !self.rules.maps_as_lists),
@@ -187,7 +198,8 @@ impl<'a> Builder<'a> {
             _ => false,
         };
         let default = if zero_is_null || declared.repeated { None } else { self.default(declared, owner) };
-        let column = Column { field: Arc::new(ArrowField::new(name, data_type, nullable)), item, store, default, zero_is_null };
+        let column =
+            Column { field: Arc::new(ArrowField::new(name, data_type, nullable)), item, store, default, zero_is_null };
         Ok(Some(Field { child, column: Some(column), ..self.parsed_field(declared, name) }))
     }
 
@@ -207,7 +219,11 @@ impl<'a> Builder<'a> {
     }
 
     /// The type, store and table of one value of a message field.
-    fn message_item(&mut self, declared: &FieldType, place: Place) -> Result<Option<(DataType, Store, Option<TableId>)>, PlanError> {
+    fn message_item(
+        &mut self,
+        declared: &FieldType,
+        place: Place,
+    ) -> Result<Option<(DataType, Store, Option<TableId>)>, PlanError> {
         let message = &self.pool.messages[declared.target];
         let shape = match columns::shape(message, self.rules) {
             Shape::Entry { .. } if !declared.repeated => Shape::Struct,
@@ -230,7 +246,8 @@ impl<'a> Builder<'a> {
                 PastRecursion::Refuse => return Err(self.recursion_refused(message)),
             }
         }
-        let selection = if matches!(shape, Shape::Struct | Shape::Entry { .. }) { place.selection } else { &EVERYTHING };
+        let selection =
+            if matches!(shape, Shape::Struct | Shape::Entry { .. }) { place.selection } else { &EVERYTHING };
         let id = self.building_table(declared.target, shape, Place { selection, ..place })?;
         let fields = struct_fields(&self.state.tables[id]);
         let item = match shape {
@@ -342,7 +359,8 @@ impl<'a> Builder<'a> {
             let mut values = declared.values.clone();
             values.sort_by_key(|value| value.0);
             values.dedup_by_key(|value| value.0);
-            let unlisted_prefix = if spark { format!("UNKNOWN_ENUM_VALUE_{}_", short_name(&declared.name)) } else { String::new() };
+            let unlisted_prefix =
+                if spark { format!("UNKNOWN_ENUM_VALUE_{}_", short_name(&declared.name)) } else { String::new() };
             enums.push(Enumeration { name: declared.name.clone(), values, unlisted_prefix });
             enums.len() - 1
         })

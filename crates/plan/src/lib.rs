@@ -3,7 +3,6 @@
 //! A [`Pool`] holds a schema's types. [`Plan::new`] turns one of its messages into [`Table`]s. Dialects and options end
 //! here as per-field rules, so no decoder asks which dialect is on.
 
-
 mod columns;
 mod error;
 mod expand;

@@ -147,7 +147,9 @@ impl FromStr for SparkVersion {
         let parts: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
         match parts.as_deref() {
             Ok(&[major, minor] | &[major, minor, _]) if major >= 4 => Ok(Self(major, minor)),
-            _ => Err(PlanError::Usage(format!("`{text}` is not a supported Spark version. Use 4.0 or later, such as 4.3."))),
+            _ => Err(PlanError::Usage(format!(
+                "`{text}` is not a supported Spark version. Use 4.0 or later, such as 4.3."
+            ))),
         }
     }
 }

@@ -53,7 +53,9 @@ impl Rules {
         }
         let max_recursion = options.max_recursion.unwrap_or(2);
         if !(1..=MAX_DEPTH).contains(&max_recursion) {
-            return Err(PlanError::Usage(format!("--max-recursion must be from 1 to {MAX_DEPTH}, not {max_recursion}")));
+            return Err(PlanError::Usage(format!(
+                "--max-recursion must be from 1 to {MAX_DEPTH}, not {max_recursion}"
+            )));
         }
         Ok(Self {
             spark: false,

@@ -152,7 +152,9 @@ impl TimeRule {
         match self {
             Self::Micros => exact(1_000_000, nanos / 1000),
             Self::Nanos => exact(1_000_000_000, nanos),
-            Self::SparkMicros => Some(seconds.wrapping_mul(1000).checked_mul(1000)?.wrapping_add((nanos / 1000).into())),
+            Self::SparkMicros => {
+                Some(seconds.wrapping_mul(1000).checked_mul(1000)?.wrapping_add((nanos / 1000).into()))
+            }
         }
     }
 

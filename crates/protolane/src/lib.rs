@@ -1,1 +1,53 @@
-//! x
+//! Protobuf records to Arrow columns and Parquet files, on NVIDIA GPUs and on any CPU.
+//!
+//! A [`Schema`] and some options give a [`Decoder`], which turns an Arrow array of serialized messages into batches of
+//! struct rows:
+//!
+//! ```
+//! use arrow_array::{BinaryArray, cast::AsArray, types::Int32Type};
+//! use protolane::{Decoder, OnError, Schema};
+//!
+//! let schema = Schema::from_source(r#"syntax = "proto3"; message Click { int32 x = 1; string page = 2; }"#)?;
+//! let decoder = Decoder::builder(&schema).on_error(OnError::Skip).build()?;
+//!
+//! let rows = BinaryArray::from_vec(vec![b"\x08\x05\x12\x04home", b"\x08", b"\x08\x07"]);
+//! let batch = decoder.decode(&rows)?.next().unwrap()?;
+//! assert_eq!(batch.rows().column(0).as_primitive::<Int32Type>().values(), &[5, 7]);
+//! assert_eq!(batch.bad_rows(), [1]);
+//! # Ok::<(), protolane::Error>(())
+//! ```
+//!
+//! A [`Scan`] streams files through a decoder, and writes them to an [`Output`]:
+//!
+//! ```no_run
+//! use protolane::{Decoder, Output, Scan, Schema};
+//!
+//! let decoder = Decoder::builder(&Schema::from_file("click.proto")?).build()?;
+//! let stats = Scan::builder(["clicks/"]).decoder(decoder).open()?.write_to(&Output::new("clicks.parquet"))?;
+//! println!("{} rows", stats.rows);
+//! # Ok::<(), protolane::Error>(())
+//! ```
+//!
+//! Input and results can also stay in device memory: see [`Gpu`] and [`GpuArray`].
+
+mod batches;
+mod builder;
+mod decoder;
+mod error;
+mod gpu;
+mod output;
+mod scan;
+mod schema;
+mod stats;
+
+pub use batches::{Batch, Batches};
+pub use builder::DecoderBuilder;
+pub use decoder::{Decoder, Rows};
+pub use error::{BadRow, Error, ErrorKind, Result};
+pub use gpu::{Device, Gpu, GpuArray, GpuBuffer, GpuInfo};
+pub use output::{Compression, Output};
+pub use protolane_io::Framing;
+pub use protolane_plan::{Any, Defaults, Dialect, Enums, Envelope, Maps, OnError, TimeUnit};
+pub use scan::{Scan, ScanBuilder, ScanHandle};
+pub use schema::Schema;
+pub use stats::Stats;

@@ -40,8 +40,12 @@ fn start_driver() -> Result<i32> {
     // SAFETY: `version` is a valid place for the result, and neither call has another precondition.
     match unsafe { (sys::cuDriverGetVersion(&mut version), sys::cuInit(0)).1 } {
         CUresult::CUDA_SUCCESS if version >= OLDEST_DRIVER => Ok(version),
-        CUresult::CUDA_SUCCESS => unavailable(format!("the NVIDIA driver supports CUDA {} only; 12 is needed", version / 1000)),
-        CUresult::CUDA_ERROR_NO_DEVICE => unavailable("the NVIDIA driver sees no GPU (check CUDA_VISIBLE_DEVICES)".into()),
+        CUresult::CUDA_SUCCESS => {
+            unavailable(format!("the NVIDIA driver supports CUDA {} only; 12 is needed", version / 1000))
+        }
+        CUresult::CUDA_ERROR_NO_DEVICE => {
+            unavailable("the NVIDIA driver sees no GPU (check CUDA_VISIBLE_DEVICES)".into())
+        }
         status => unavailable(format!("the NVIDIA driver did not start ({status:?})")),
     }
 }
@@ -53,7 +57,8 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
     let describe = |ordinal: i32| {
         let device = result::device::get(ordinal)?;
         // SAFETY: `device` came from the driver.
-        let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|value| value as u32);
+        let attribute =
+            |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|value| value as u32);
         let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let capability = (major, attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?);
         let problem = if capability < OLDEST_CAPABILITY {
@@ -65,7 +70,13 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
         };
         // SAFETY: `device` came from the driver.
         let memory = unsafe { result::device::total_mem(device) }?;
-        Ok(DeviceInfo { ordinal: ordinal as usize, name: result::device::get_name(device)?, memory, capability, problem })
+        Ok(DeviceInfo {
+            ordinal: ordinal as usize,
+            name: result::device::get_name(device)?,
+            memory,
+            capability,
+            problem,
+        })
     };
     let all = result::device::get_count().and_then(|count| (0..count).map(describe).collect());
     all.map_err(|error| DeviceError::Unavailable(format!("the NVIDIA driver cannot list its GPUs ({:?})", error.0)))

@@ -110,7 +110,19 @@ impl Backend for Cuda {
         let mut parameters = [argument.as_ptr().cast::<c_void>().cast_mut()];
         // SAFETY: by the trait's contract. The driver only reads the parameter, and does so before it returns.
         self.device.call(kernel.name, || unsafe {
-            sys::cuLaunchKernel(function, blocks, 1, 1, kernel.threads, 1, 1, 0, self.stream, parameters.as_mut_ptr(), null_mut())
+            sys::cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                kernel.threads,
+                1,
+                1,
+                0,
+                self.stream,
+                parameters.as_mut_ptr(),
+                null_mut(),
+            )
         })
     }
 

@@ -12,7 +12,8 @@ use crate::{DeviceError, Program, Result};
 const VERSIONS: [i32; 2] = [13, 12];
 
 type Handle = *mut c_void;
-type Create = unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, *const c_void, *const c_void) -> c_int;
+type Create =
+    unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, *const c_void, *const c_void) -> c_int;
 type Compile = unsafe extern "C" fn(Handle, c_int, *const *const c_char) -> c_int;
 type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
 type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> c_int;
@@ -35,11 +36,14 @@ fn find(newest: i32) -> Result<Nvrtc> {
     // SAFETY: loading runs the library's initializers, and it is NVIDIA's or the one that the user named.
     let open = |path: PathBuf| unsafe { Library::new(path) }.map(Nvrtc);
     if let Some(path) = std::env::var_os("PROTOLANE_NVRTC") {
-        let unusable = |_| DeviceError::Unavailable(format!("PROTOLANE_NVRTC names {}, which cannot be loaded", path.display()));
+        let unusable =
+            |_| DeviceError::Unavailable(format!("PROTOLANE_NVRTC names {}, which cannot be loaded", path.display()));
         return open(path.clone().into()).map_err(unusable);
     }
-    let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
-    let folders: Vec<_> = [PathBuf::new()].into_iter().chain(toolkits.map(|root| PathBuf::from(root).join("lib64"))).collect();
+    let toolkits =
+        ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
+    let folders: Vec<_> =
+        [PathBuf::new()].into_iter().chain(toolkits.map(|root| PathBuf::from(root).join("lib64"))).collect();
     let names = VERSIONS.iter().filter(|&&version| version <= newest).map(|version| format!("libnvrtc.so.{version}"));
     let mut paths = names.flat_map(|name| folders.iter().map(move |folder| folder.join(&name)));
     paths.find_map(|path| open(path).ok()).ok_or_else(|| {
@@ -59,14 +63,29 @@ impl Nvrtc {
         // SAFETY: the function types are those of nvrtc.h, the strings outlive the calls, and the handle is used only
         // between a successful creation and its destruction.
         unsafe {
-            if self.function::<Create>("nvrtcCreateProgram")?(&mut handle, source.as_ptr(), name.as_ptr(), 0, null(), null()) != 0 {
+            if self.function::<Create>("nvrtcCreateProgram")?(
+                &mut handle,
+                source.as_ptr(),
+                name.as_ptr(),
+                0,
+                null(),
+                null(),
+            ) != 0
+            {
                 return Err(DeviceError::Failed("NVRTC could not start a program".into()));
             }
-            let image = match self.function::<Compile>("nvrtcCompileProgram")?(handle, options.len() as c_int, options.as_ptr()) {
+            let image = match self.function::<Compile>("nvrtcCompileProgram")?(
+                handle,
+                options.len() as c_int,
+                options.as_ptr(),
+            ) {
                 0 => self.output(handle, "CUBIN"),
                 _ => self.output(handle, "ProgramLog").and_then(|log| {
                     let log = String::from_utf8_lossy(&log);
-                    Err(DeviceError::Failed(format!("NVRTC cannot compile the kernels: {}", log.trim_end_matches('\0'))))
+                    Err(DeviceError::Failed(format!(
+                        "NVRTC cannot compile the kernels: {}",
+                        log.trim_end_matches('\0')
+                    )))
                 }),
             };
             self.function::<Destroy>("nvrtcDestroyProgram")?(&mut handle);

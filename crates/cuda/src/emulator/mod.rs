@@ -35,9 +35,14 @@ fn build(program: &Program) -> Library {
         let (input, output) = (scratch.path().join("kernels.cpp"), scratch.path().join("kernels.so"));
         std::fs::write(&input, source).unwrap();
         let compiler = std::env::var_os("CXX").unwrap_or("c++".into());
-        let flags = "-std=c++17 -O1 -g -shared -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE -Wall -Wno-unknown-pragmas -o";
+        let flags =
+            "-std=c++17 -O1 -g -shared -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE -Wall -Wno-unknown-pragmas -o";
         let status = Command::new(compiler).args(flags.split(' ')).arg(&output).arg(&input).status();
-        assert!(status.expect("the emulator needs a C++ compiler").success(), "the {} kernels do not compile", program.name);
+        assert!(
+            status.expect("the emulator needs a C++ compiler").success(),
+            "the {} kernels do not compile",
+            program.name
+        );
         std::fs::rename(output, &path).unwrap();
     }
     // SAFETY: the library is the one just built from our own source.

@@ -29,13 +29,27 @@ impl<'a> Batch<'a> {
     }
 
     /// The columns of a table at `depth`, for the messages in `spans`.
-    fn messages(&mut self, table: TableId, depth: u32, spans: &[Span], present: &Option<NullBuffer>, flags: &mut Flags) -> Finished<Vec<ArrayData>> {
+    fn messages(
+        &mut self,
+        table: TableId,
+        depth: u32,
+        spans: &[Span],
+        present: &Option<NullBuffer>,
+        flags: &mut Flags,
+    ) -> Finished<Vec<ArrayData>> {
         let columns = self.walk(table, depth, spans, present.as_ref(), flags)?.columns;
         columns.into_iter().map(|column| self.column(column, depth, spans.len(), present, flags)).collect()
     }
 
     /// Finishes a column of `len` messages at `depth`.
-    pub(super) fn column(&mut self, builder: Builder<'a>, depth: u32, len: usize, present: &Option<NullBuffer>, flags: &mut Flags) -> Finished {
+    pub(super) fn column(
+        &mut self,
+        builder: Builder<'a>,
+        depth: u32,
+        len: usize,
+        present: &Option<NullBuffer>,
+        flags: &mut Flags,
+    ) -> Finished {
         let Builder { field, column, mut values, validity, mut offsets, .. } = builder;
         let data_type = column.field.data_type();
         if values.len() == 0 && !field.repeated && column.default.is_none() {
@@ -53,7 +67,9 @@ impl<'a> Batch<'a> {
         offsets.resize(len + 1, values.len() as i32);
         let is_map = |child: &TableId| self.plan.tables[*child].shape == (Shape::Entry { pruned: true });
         let items = match (field.child.filter(is_map), values) {
-            (Some(entry), Values::Spans(spans)) => self.entries(entry, depth + 1, &column.item, spans, &mut offsets, flags)?,
+            (Some(entry), Values::Spans(spans)) => {
+                self.entries(entry, depth + 1, &column.item, spans, &mut offsets, flags)?
+            }
             (_, values) => {
                 let mut item_flags = Flags::new();
                 let items = self.items(field, column, depth, values, None, &mut item_flags)?;
@@ -65,7 +81,15 @@ impl<'a> Batch<'a> {
     }
 
     /// Finishes the values of a field, whether they are its column or the items of its lists.
-    fn items(&mut self, field: &Field, column: &Column, depth: u32, mut values: Values, nulls: Option<NullBuffer>, flags: &mut Flags) -> Finished {
+    fn items(
+        &mut self,
+        field: &Field,
+        column: &Column,
+        depth: u32,
+        mut values: Values,
+        nulls: Option<NullBuffer>,
+        flags: &mut Flags,
+    ) -> Finished {
         let len = values.len();
         match (&mut values, field.child) {
             (Values::Spans(spans), Some(table)) if column.store == Store::Json => {
@@ -108,7 +132,14 @@ impl<'a> Batch<'a> {
         times.collect()
     }
 
-    fn json(&mut self, table: TableId, depth: u32, spans: &[Span], nulls: &Option<NullBuffer>, flags: &mut Flags) -> Finished<Strings> {
+    fn json(
+        &mut self,
+        table: TableId,
+        depth: u32,
+        spans: &[Span],
+        nulls: &Option<NullBuffer>,
+        flags: &mut Flags,
+    ) -> Finished<Strings> {
         let mut strings = Strings::default();
         strings.pad(0, spans.len());
         for (index, span) in spans.iter().enumerate() {

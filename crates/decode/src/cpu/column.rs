@@ -108,7 +108,13 @@ impl<'a> Builder<'a> {
 
     /// Appends the values of the messages in `block`, and clears the slot's cells and items.
     #[inline]
-    pub fn append(&mut self, batch: &mut Batch, slot: &mut Slot, block: Range<usize>, present: u64) -> Result<(), Overflow> {
+    pub fn append(
+        &mut self,
+        batch: &mut Batch,
+        slot: &mut Slot,
+        block: Range<usize>,
+        present: u64,
+    ) -> Result<(), Overflow> {
         if !slot.items.is_empty() {
             self.append_items(batch, slot, block)?;
         } else if slot.seen != 0 || self.default.is_some() {
@@ -120,7 +126,13 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn append_cells(&mut self, batch: &mut Batch, slot: &mut Slot, block: Range<usize>, present: u64) -> Result<(), Overflow> {
+    fn append_cells(
+        &mut self,
+        batch: &mut Batch,
+        slot: &mut Slot,
+        block: Range<usize>,
+        present: u64,
+    ) -> Result<(), Overflow> {
         if let Some(default) = self.default {
             set_bits(present & !slot.seen).for_each(|message| slot.cells[message] = default);
         }
@@ -160,7 +172,9 @@ impl<'a> Builder<'a> {
     fn convert(&mut self, batch: &mut Batch, raw: &[u64], valid: u64, done: usize) -> Result<(), Overflow> {
         match (&mut self.values, self.column.store) {
             (Values::Bits(bits), _) => {
-                raw.chunks(BLOCK).for_each(|chunk| bits.append_packed_range(0..chunk.len(), &nonzero(chunk, u64::MAX).to_le_bytes()));
+                raw.chunks(BLOCK).for_each(|chunk| {
+                    bits.append_packed_range(0..chunk.len(), &nonzero(chunk, u64::MAX).to_le_bytes())
+                });
             }
             (Values::Four(values), Store::ZigZag32) => values.extend(raw.iter().map(|&raw| unzigzag32(raw))),
             (Values::Four(values), _) => values.extend(raw.iter().map(|&raw| raw as i32)),

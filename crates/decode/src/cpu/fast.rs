@@ -79,7 +79,11 @@ impl Dispatch {
             let (field, slot) = (&table.fields[index], dispatch.slots[index]);
             let claim = dispatch.claim(table, index).unwrap_or(0) as u32;
             dispatch.by_number.resize(field.number as usize, Step::default());
-            dispatch.by_number.push(Step { by_wire_type: ops(field, slot.is_some()), slot: slot.unwrap_or(0) as u32, claim });
+            dispatch.by_number.push(Step {
+                by_wire_type: ops(field, slot.is_some()),
+                slot: slot.unwrap_or(0) as u32,
+                claim,
+            });
         }
         dispatch
     }
@@ -96,7 +100,9 @@ fn ops(field: &Field, has_slot: bool) -> [Op; 8] {
     let has_contents_to_check = field.child.is_some() || field.text == Text::Verify;
     let (single, packed) = match wire_type {
         _ if !is_built && (has_contents_to_check || field.closed) => (Op::Stop, Op::Stop),
-        VARINT | FIXED32 | FIXED64 | LENGTH if !has_slot => (Op::Skip, if field.inspected { Op::Stop } else { Op::Skip }),
+        VARINT | FIXED32 | FIXED64 | LENGTH if !has_slot => {
+            (Op::Skip, if field.inspected { Op::Stop } else { Op::Skip })
+        }
         VARINT if field.closed => (if field.repeated { Op::Stop } else { Op::ClosedEnum }, Op::Stop),
         VARINT if field.repeated => (Op::ListVarint, Op::PackedVarint),
         FIXED32 if field.repeated => (Op::ListFixed32, Op::PackedFixed32),
@@ -200,7 +206,8 @@ impl<'a> Walk<'a> {
         let varint = || varint(window, tag_size, top_bit).and_then(|(value, size)| within(value, size));
         let fixed32 = || within(word(window, tag_size) & 0xffff_ffff, 4);
         let fixed64 = || within(word(window, tag_size), 8);
-        let span = || length(window, tag_size).and_then(|(len, size)| within(Span::new(start + size, len).0, size + len));
+        let span =
+            || length(window, tag_size).and_then(|(len, size)| within(Span::new(start + size, len).0, size + len));
         match step.by_wire_type[tag & 7] {
             Op::Stop => None,
             Op::Varint => self.set(step, message, varint()?),
@@ -219,9 +226,9 @@ impl<'a> Walk<'a> {
             Op::PackedVarint => self.packed_varints(step, message, span()?),
             Op::PackedFixed32 => self.packed_fixed(step, message, span()?, |bytes| u32::from_le_bytes(bytes).into()),
             Op::PackedFixed64 => self.packed_fixed(step, message, span()?, u64::from_le_bytes),
-            Op::Skip => payload_size(word(window, tag_size), tag as u32 & 7).and_then(|size| Some(within(0, size)?.1)).or_else(|| {
-                Some(if tag as u32 & 7 == VARINT { varint() } else { span() }?.1).filter(|_| tag & 5 == 0)
-            }),
+            Op::Skip => payload_size(word(window, tag_size), tag as u32 & 7)
+                .and_then(|size| Some(within(0, size)?.1))
+                .or_else(|| Some(if tag as u32 & 7 == VARINT { varint() } else { span() }?.1).filter(|_| tag & 5 == 0)),
         }
     }
 
@@ -266,7 +273,10 @@ impl<'a> Walk<'a> {
         let slot = &mut self.slots[step.slot as usize];
         let (before, mut at) = (slot.items.len(), Span(run).start());
         while at < end {
-            let Some((value, size)) = self.bytes[at..].first_chunk().and_then(|window| varint(window, 0, self.top_bit)) else { break };
+            let Some((value, size)) = self.bytes[at..].first_chunk().and_then(|window| varint(window, 0, self.top_bit))
+            else {
+                break;
+            };
             slot.items.push(value);
             at += size;
         }

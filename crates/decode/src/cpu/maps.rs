@@ -42,7 +42,9 @@ impl Batch<'_> {
                 flag_owners(entry_flags, offsets, flags);
                 return Ok(assemble(entry_type, spans.len(), None, Vec::new(), vec![keys, values]));
             }
-            let is_bad = |&&entry: &&usize| validate::message(self.plan, table, self.stage.bytes(), spans[entry].range(), depth) == Verdict::Bad;
+            let is_bad = |&&entry: &&usize| {
+                validate::message(self.plan, table, self.stage.bytes(), spans[entry].range(), depth) == Verdict::Bad
+            };
             flag_owners(dropped.iter().filter(is_bad).map(|&entry| (entry, Verdict::Bad)).collect(), offsets, flags);
             remove(&dropped, &mut spans, offsets);
             (self.counts, is_pruned) = (counts, true);
@@ -86,7 +88,12 @@ fn replaced_numbers<K: Copy + Hash + Eq + Into<u64>>(keys: &[K], offsets: &[i32]
 }
 
 /// Equal keys have equal `sketch`es, which are cheap to compare.
-fn replaced<K: Hash + Eq>(offsets: &[i32], ignored: &[usize], key: impl Fn(usize) -> K, sketch: impl Fn(&K) -> u32) -> Vec<usize> {
+fn replaced<K: Hash + Eq>(
+    offsets: &[i32],
+    ignored: &[usize],
+    key: impl Fn(usize) -> K,
+    sketch: impl Fn(&K) -> u32,
+) -> Vec<usize> {
     let (mut replaced, mut sketches) = (Vec::new(), [0; FEW_KEYS]);
     for map in offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize).filter(|map| map.len() > 1) {
         let counts = |entry: &usize| ignored.binary_search(entry).is_err();
@@ -98,7 +105,8 @@ fn replaced<K: Hash + Eq>(offsets: &[i32], ignored: &[usize], key: impl Fn(usize
         for (place, entry) in map.clone().rev().enumerate() {
             sketches[place] = sketch(&key(entry));
             let may_recur = sketches[..place].iter().fold(false, |found, &later| found | (later == sketches[place]));
-            if may_recur && counts(&entry) && (entry + 1..map.end).filter(counts).any(|later| key(later) == key(entry)) {
+            if may_recur && counts(&entry) && (entry + 1..map.end).filter(counts).any(|later| key(later) == key(entry))
+            {
                 replaced.push(entry);
             }
         }

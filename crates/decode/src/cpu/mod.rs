@@ -110,11 +110,14 @@ impl CpuDecoder {
         let bytes_of = |index: usize| rows.get(input.start + index).unwrap_or_default();
         flags.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
         flags.dedup_by_key(|flag| flag.0);
-        flags.retain(|&(index, verdict)| verdict == Verdict::Bad || reference::explain(plan, bytes_of(index)).is_some());
+        flags
+            .retain(|&(index, verdict)| verdict == Verdict::Bad || reference::explain(plan, bytes_of(index)).is_some());
         let mut bad_rows: Vec<usize> = flags.into_iter().map(|flag| flag.0).collect();
         match (bad_rows.first(), plan.on_error) {
             (None, _) => {}
-            (Some(&first), BadRows::Fail) => return Err(reference::failure(plan, input.start + first, bytes_of(first))),
+            (Some(&first), BadRows::Fail) => {
+                return Err(reference::failure(plan, input.start + first, bytes_of(first)));
+            }
             (Some(_), mode) => data = arrays::without_rows(&data, &bad_rows, mode == BadRows::Null, &mut batch.zeros),
         }
         bad_rows.iter_mut().for_each(|row| *row += input.start);

@@ -18,7 +18,8 @@ impl Names {
     pub fn new(enumeration: &Enumeration) -> Self {
         let mut bytes = Stage::with_capacity(0);
         // A descriptor set is smaller than a stage may be.
-        let spans = enumeration.values.iter().map(|(_, name)| bytes.push(name.as_bytes()).unwrap_or(Span::EMPTY)).collect();
+        let spans =
+            enumeration.values.iter().map(|(_, name)| bytes.push(name.as_bytes()).unwrap_or(Span::EMPTY)).collect();
         Self { bytes, spans }
     }
 }
@@ -84,7 +85,13 @@ impl Strings {
     }
 
     /// Appends the names of enum `numbers`. `valid` repeats for every 64 of them; the others are left empty.
-    pub fn extend_with_names(&mut self, names: &Names, enumeration: &Enumeration, numbers: &[u64], valid: u64) -> Result<(), Overflow> {
+    pub fn extend_with_names(
+        &mut self,
+        names: &Names,
+        enumeration: &Enumeration,
+        numbers: &[u64],
+        valid: u64,
+    ) -> Result<(), Overflow> {
         for chunk in numbers.chunks(64) {
             let (mut spans, mut start) = ([Span::EMPTY; 64], 0);
             for (index, &number) in chunk.iter().enumerate() {
@@ -105,7 +112,8 @@ impl Strings {
 
     /// The values that are not valid UTF-8.
     pub fn invalid(&self) -> Vec<usize> {
-        let starts_inside_character = |&offset: &i32| self.data.get(offset as usize).is_some_and(|&byte| byte & 0xc0 == 0x80);
+        let starts_inside_character =
+            |&offset: &i32| self.data.get(offset as usize).is_some_and(|&byte| byte & 0xc0 == 0x80);
         if simdutf8::basic::from_utf8(&self.data).is_ok() && !self.offsets.iter().any(starts_inside_character) {
             return Vec::new();
         }

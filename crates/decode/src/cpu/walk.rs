@@ -115,7 +115,9 @@ impl Walker<'_, '_> {
             (None, _) => self.unknown(None, next - at)?,
             (Some((_, field)), _) if !wire::fits(field, tag) => self.unknown(Some(field), next - at)?,
             (Some((index, _)), Payload::Number(raw)) => self.number(message, index, raw)?,
-            (Some((index, field)), Payload::Bytes(run)) if wire::is_packed(field, tag) => self.packed(message, index, run)?,
+            (Some((index, field)), Payload::Bytes(run)) if wire::is_packed(field, tag) => {
+                self.packed(message, index, run)?
+            }
             (Some((index, _)), Payload::Bytes(range)) => self.bytes(message, &extent, index, tag, range)?,
         }
         Ok(next)
@@ -149,11 +151,20 @@ impl Walker<'_, '_> {
         self.unknown(Some(field), 0)
     }
 
-    fn bytes(&mut self, message: usize, extent: &Range<usize>, index: usize, tag: Tag, range: Range<usize>) -> Result<(), Stop> {
+    fn bytes(
+        &mut self,
+        message: usize,
+        extent: &Range<usize>,
+        index: usize,
+        tag: Tag,
+        range: Range<usize>,
+    ) -> Result<(), Stop> {
         let (field, mut span) = (&self.table.fields[index], Span::of(range));
         match self.earlier(message, index) {
             _ if field.column.is_none() => self.judge(message, self.validate(field, tag, span))?,
-            Some(earlier) if matches!(field.kind, Kind::Message | Kind::Group) => span = self.join(field, extent, earlier, span)?,
+            Some(earlier) if matches!(field.kind, Kind::Message | Kind::Group) => {
+                span = self.join(field, extent, earlier, span)?
+            }
             Some(earlier) => self.judge(message, self.validate(field, tag, earlier))?,
             None => {}
         }
@@ -166,7 +177,9 @@ impl Walker<'_, '_> {
             return Ok(if first.len() == 0 { second } else { first });
         }
         let is_joined = !parent.contains(&first.start());
-        let is_whole = |span: Span| Reader::new(self.batch.stage.bytes(), span.range(), self.batch.plan.wire).skip_all(self.depth + 1).is_ok();
+        let is_whole = |span: Span| {
+            Reader::new(self.batch.stage.bytes(), span.range(), self.batch.plan.wire).skip_all(self.depth + 1).is_ok()
+        };
         if field.child.is_some() && !((is_joined || is_whole(first)) && is_whole(second)) {
             return Err(Stop::Bad);
         }
@@ -174,7 +187,9 @@ impl Walker<'_, '_> {
     }
 
     fn store(&mut self, message: usize, index: usize, value: u64) -> Result<(), Stop> {
-        let (Some(slot), Some(claim)) = (self.dispatch.slots[index], self.dispatch.claim(self.table, index)) else { return Ok(()) };
+        let (Some(slot), Some(claim)) = (self.dispatch.slots[index], self.dispatch.claim(self.table, index)) else {
+            return Ok(());
+        };
         let (field, cell, bit) = (&self.table.fields[index], message % BLOCK, 1 << (message % BLOCK));
         if field.repeated {
             self.slots[slot].items.push(value);
@@ -195,7 +210,9 @@ impl Walker<'_, '_> {
     /// Removes a oneof member's value, which must still have been well formed.
     fn erase(&mut self, message: usize, index: usize) -> Result<(), Stop> {
         let field = &self.table.fields[index];
-        let (Some(value), Some(slot)) = (self.earlier(message, index), self.dispatch.slots[index]) else { return Ok(()) };
+        let (Some(value), Some(slot)) = (self.earlier(message, index), self.dispatch.slots[index]) else {
+            return Ok(());
+        };
         self.slots[slot].seen &= !(1 << (message % BLOCK));
         self.slots[slot].cells[message % BLOCK] = 0;
         if field.column.is_none() || field.kind.is_packable() {

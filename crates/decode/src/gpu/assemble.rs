@@ -17,12 +17,19 @@ struct Assembler<'b, 'a> {
 
 impl Batch<'_> {
     pub(super) fn assemble(&mut self, strings: StringBuffers) -> Step<DeviceArray> {
-        let (data_type, len, present) = (DataType::Struct(self.plan.columns.clone()), self.spaces[ROWS].len, self.nodes[0].present);
+        let (data_type, len, present) =
+            (DataType::Struct(self.plan.columns.clone()), self.spaces[ROWS].len, self.nodes[0].present);
         Assembler { batch: self, strings, zeros: None }.items(&data_type, len, present, Items::Messages(0))
     }
 }
 
-fn array(data_type: &DataType, len: usize, validity: Option<DeviceBuffer>, buffers: Vec<DeviceBuffer>, children: Vec<DeviceArray>) -> DeviceArray {
+fn array(
+    data_type: &DataType,
+    len: usize,
+    validity: Option<DeviceBuffer>,
+    buffers: Vec<DeviceBuffer>,
+    children: Vec<DeviceArray>,
+) -> DeviceArray {
     DeviceArray { data_type: data_type.clone(), len, offset: 0, validity, buffers, children }
 }
 
@@ -32,7 +39,9 @@ impl Assembler<'_, '_> {
     }
 
     fn column(&mut self, column: &Column, len: usize, output: Output) -> Step<DeviceArray> {
-        let Some((offsets, Content::Offsets(space))) = output.offsets.map(|offsets| (offsets, self.batch.vectors[offsets].content)) else {
+        let Some((offsets, Content::Offsets(space))) =
+            output.offsets.map(|offsets| (offsets, self.batch.vectors[offsets].content))
+        else {
             return self.items(column.field.data_type(), len, output.validity, output.items);
         };
         let items = self.items(&column.item, self.batch.spaces[space].len, None, output.items)?;
@@ -40,13 +49,21 @@ impl Assembler<'_, '_> {
         Ok(array(column.field.data_type(), len, validity, vec![self.buffer(offsets)], vec![items]))
     }
 
-    fn items(&mut self, data_type: &DataType, len: usize, validity: Option<VectorId>, items: Items) -> Step<DeviceArray> {
+    fn items(
+        &mut self,
+        data_type: &DataType,
+        len: usize,
+        validity: Option<VectorId>,
+        items: Items,
+    ) -> Step<DeviceArray> {
         let validity = validity.map(|vector| self.buffer(vector));
         let buffers = match items {
             Items::Null => return self.null(data_type, len),
             Items::Blank => return self.blank(data_type, len, validity),
             Items::Messages(node) => return self.messages(data_type, len, validity, node),
-            Items::Vector(vector) if self.batch.vectors[vector].content != Content::Strings => vec![self.buffer(vector)],
+            Items::Vector(vector) if self.batch.vectors[vector].content != Content::Strings => {
+                vec![self.buffer(vector)]
+            }
             Items::Vector(vector) => match self.strings.remove(&vector) {
                 Some(buffers) => buffers.into(),
                 None => return self.blank(data_type, len, validity),
@@ -55,7 +72,13 @@ impl Assembler<'_, '_> {
         Ok(array(data_type, len, validity, buffers, Vec::new()))
     }
 
-    fn messages(&mut self, data_type: &DataType, len: usize, validity: Option<DeviceBuffer>, node: NodeId) -> Step<DeviceArray> {
+    fn messages(
+        &mut self,
+        data_type: &DataType,
+        len: usize,
+        validity: Option<DeviceBuffer>,
+        node: NodeId,
+    ) -> Step<DeviceArray> {
         let table = &self.batch.plan.tables[self.batch.nodes[node].table];
         let outputs = std::mem::take(&mut self.batch.nodes[node].outputs);
         let columns = table.columns().zip(outputs).map(|((_, _, column), output)| self.column(column, len, output));

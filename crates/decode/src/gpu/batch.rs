@@ -154,7 +154,8 @@ impl<'a> Batch<'a> {
         stream.copy(&arena, &decoder.device.constants)?;
         let status = Status { arena_used: decoder.device.constants.len() as u64, ..Status::default() };
         let status_buffer = stream.upload(&[status])?;
-        let (bad_rows, unsure_rows) = (stream.zeroed(removal_bytes(input.rows))?, stream.zeroed(removal_bytes(input.rows))?);
+        let (bad_rows, unsure_rows) =
+            (stream.zeroed(removal_bytes(input.rows))?, stream.zeroed(removal_bytes(input.rows))?);
         let context = Context {
             input: Ptr::at(input.bytes.address() - u64::from(input.misalignment())),
             arena: arena.ptr(),
@@ -172,7 +173,12 @@ impl<'a> Batch<'a> {
             context,
             arena,
             status,
-            spaces: vec![IndexSpace { len: input.rows, offsets: None, on_device: Ptr::NULL, removed: Some(bad_rows.clone()) }],
+            spaces: vec![IndexSpace {
+                len: input.rows,
+                offsets: None,
+                on_device: Ptr::NULL,
+                removed: Some(bad_rows.clone()),
+            }],
             vectors: Vec::new(),
             nodes: Vec::new(),
             held: Vec::new(),
@@ -194,7 +200,9 @@ impl<'a> Batch<'a> {
         let mut sizes = self.measure_strings()?;
         let (bad_rows, host_rows) = self.bad_rows(rows, input.start)?;
         if let (Some(&row), BadRows::Fail) = (bad_rows.first(), self.plan.on_error) {
-            return Err(reference::failure(self.plan, row, rows.on_host(self.stream)?.get(row).unwrap_or_default()).into());
+            return Err(
+                reference::failure(self.plan, row, rows.on_host(self.stream)?.get(row).unwrap_or_default()).into()
+            );
         }
         if !bad_rows.is_empty() || self.status.has_dropped_entries != 0 {
             self.compact()?;
@@ -215,7 +223,9 @@ impl<'a> Batch<'a> {
         let (mut bad, mut judged) = (bitmaps[0].to_vec(), 0);
         for index in BitIndexIterator::new(&bitmaps[1], 0, self.input.rows) {
             judged += 1;
-            if reference::explain(self.plan, rows.on_host(self.stream)?.get(first + index).unwrap_or_default()).is_some() {
+            if reference::explain(self.plan, rows.on_host(self.stream)?.get(first + index).unwrap_or_default())
+                .is_some()
+            {
                 arrow_buffer::bit_util::set_bit(&mut bad, index);
             }
         }

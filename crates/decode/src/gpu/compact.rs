@@ -63,14 +63,17 @@ impl Batch<'_> {
         if self.plan.on_error == BadRows::Null {
             (removals[ROWS].before, removed[ROWS]) = (Ptr::NULL, 0);
         }
-        let lens: Vec<usize> = self.spaces.iter().zip(&removed).map(|(space, &removed)| space.len - removed as usize).collect();
+        let lens: Vec<usize> =
+            self.spaces.iter().zip(&removed).map(|(space, &removed)| space.len - removed as usize).collect();
         let sizes = self.vectors.iter().map(|vector| match vector.content {
             Content::Fixed(bits) => vector_bytes(lens[vector.space], bits),
             Content::Strings => lens[vector.space] * size_of::<Span>(),
             Content::Offsets(_) => (lens[vector.space] + 1) * size_of::<u32>(),
         });
-        let sizes: Vec<(usize, bool)> = sizes.zip(self.vectors.iter().map(|vector| vector.content == Content::Strings)).collect();
-        let mut slab = |of_spans: bool| self.slab(sizes.iter().filter(|size| size.1 == of_spans).map(|size| size.0), true);
+        let sizes: Vec<(usize, bool)> =
+            sizes.zip(self.vectors.iter().map(|vector| vector.content == Content::Strings)).collect();
+        let mut slab =
+            |of_spans: bool| self.slab(sizes.iter().filter(|size| size.1 == of_spans).map(|size| size.0), true);
         let mut slabs = [slab(false)?, slab(true)?];
 
         let mut jobs = Jobs::new(COMPACT_ITEMS);
@@ -83,7 +86,17 @@ impl Batch<'_> {
                 Content::Offsets(space) => (OFFSETS_WIDTH, count + 1, removals[space]),
             };
             let removal = removals[vector.space];
-            jobs.push(CompactJob { from: vector.buffer.ptr(), to: to.ptr(), removal, item_removal, count: count as u32, width }, items);
+            jobs.push(
+                CompactJob {
+                    from: vector.buffer.ptr(),
+                    to: to.ptr(),
+                    removal,
+                    item_removal,
+                    count: count as u32,
+                    width,
+                },
+                items,
+            );
             vector.buffer = to;
         }
         self.spaces.iter_mut().zip(lens).for_each(|(space, len)| space.len = len);
@@ -105,7 +118,10 @@ impl Batch<'_> {
                 let (depth, words) = (depths[offsets.space], words(self.spaces[offsets.space].len));
                 jobs_by_depth.resize_with(jobs_by_depth.len().max(depth + 1), || Jobs::new(TILE));
                 let owners = removals[offsets.space].bitmap;
-                jobs_by_depth[depth].push(SpreadJob { owners, offsets: offsets.buffer.ptr(), items: removal.bitmap, words: words as u64 }, words);
+                jobs_by_depth[depth].push(
+                    SpreadJob { owners, offsets: offsets.buffer.ptr(), items: removal.bitmap, words: words as u64 },
+                    words,
+                );
             }
             depths.push(offsets.map_or(0, |offsets| depths[offsets.space] + 1));
             removals.push(removal);
@@ -119,7 +135,8 @@ impl Batch<'_> {
 
     /// Fills in each removal's `before`, and gives how many go from each space.
     fn rank_removals(&mut self, removals: &[Removal]) -> Step<Vec<u64>> {
-        let columns: Vec<_> = removals.iter().zip(&self.spaces).map(|(removal, space)| (removal.bitmap, words(space.len))).collect();
+        let columns: Vec<_> =
+            removals.iter().zip(&self.spaces).map(|(removal, space)| (removal.bitmap, words(space.len))).collect();
         let totals = self.stream.allocate(columns.len() * size_of::<u64>())?;
         // SAFETY: each bitmap has that many words, and each has a total.
         let tiles = unsafe { TileStarts::scan(self.stream, &columns, Items::SetBits, totals.ptr()) }?;

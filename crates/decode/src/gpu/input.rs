@@ -94,7 +94,9 @@ impl GpuRows {
     pub fn from_device(array: DeviceArray) -> Result<Self> {
         let is_rows = match (&array.data_type, &array.children[..]) {
             (DataType::Binary | DataType::LargeBinary | DataType::BinaryView, _) => true,
-            (DataType::List(_) | DataType::LargeList(_) | DataType::ListView(_), [bytes]) => is_byte(&bytes.data_type) && bytes.validity.is_none(),
+            (DataType::List(_) | DataType::LargeList(_) | DataType::ListView(_), [bytes]) => {
+                is_byte(&bytes.data_type) && bytes.validity.is_none()
+            }
             _ => false,
         };
         if is_rows { Ok(Self { device: Some(array), host: OnceLock::new() }) } else { Err(not_rows(&array.data_type)) }
@@ -114,7 +116,9 @@ impl GpuRows {
     pub fn on_host(&self, stream: &Stream) -> Result<&HostRows> {
         match (self.host.get(), &self.device) {
             (Some(rows), _) => Ok(rows),
-            (None, Some(array)) => HostRows::new(&make_array(array.download(stream)?)).map(|rows| self.host.get_or_init(|| rows)),
+            (None, Some(array)) => {
+                HostRows::new(&make_array(array.download(stream)?)).map(|rows| self.host.get_or_init(|| rows))
+            }
             (None, None) => Err(DecodeError::Input("there are no rows".into())),
         }
     }
@@ -149,7 +153,8 @@ fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Sta
     let is_dense = total > 0 && highest - lowest <= (2 * total + 32 * range.len()).min(LARGEST_REGION);
     let (bytes, starts): (_, Vec<i32>) = match rows.buffer().filter(|_| is_dense) {
         Some(buffer) => {
-            let starts = values().map(|value| if value.is_empty() { 0 } else { (value.as_ptr() as usize - lowest) as i32 });
+            let starts =
+                values().map(|value| if value.is_empty() { 0 } else { (value.as_ptr() as usize - lowest) as i32 });
             (stream.upload(&buffer[lowest - buffer.as_ptr() as usize..][..highest - lowest])?, starts.collect())
         }
         None => {
@@ -171,7 +176,8 @@ fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Sta
 
 fn stage_device(stream: &Stream, array: &DeviceArray, range: Range<usize>) -> Step<Staged> {
     let (first, rows) = (array.offset + range.start, range.len());
-    let part = |buffer: usize, width: usize, count: usize| array.buffers[buffer].slice(first * width..(first + count) * width);
+    let part =
+        |buffer: usize, width: usize, count: usize| array.buffers[buffer].slice(first * width..(first + count) * width);
     let bytes = || match array.children.first() {
         Some(child) => child.buffers[0].slice(child.offset..child.offset + child.len),
         None => array.buffers[1].clone(),
@@ -189,7 +195,8 @@ fn stage_device(stream: &Stream, array: &DeviceArray, range: Range<usize>) -> St
     if extent.len() > LARGEST_REGION && layout != STARTS_AND_SIZES {
         let width = starts.len() / (rows + 1);
         let ends = stream.download_all([&starts.slice(0..width), &starts.slice(rows * width..starts.len())])?;
-        let offset = |end: &[u8]| end.iter().rev().fold(0, |offset, &byte| offset << 8 | usize::from(byte)).min(bytes.len());
+        let offset =
+            |end: &[u8]| end.iter().rev().fold(0, |offset, &byte| offset << 8 | usize::from(byte)).min(bytes.len());
         extent = offset(&ends[0]).min(offset(&ends[1]))..offset(&ends[1]);
     }
     if extent.len() > LARGEST_REGION {
@@ -253,7 +260,14 @@ impl Batch<'_> {
         // SAFETY: every buffer has an item for each row, and the kernel checks each row against the input's extent.
         unsafe { self.launch(&FIND_ROWS, &Jobs::new(TILE).with(job, input.rows)) }?;
         let present = Some(self.add_vector(ROWS, Content::Fixed(1), present));
-        self.nodes.push(Node { table: self.plan.root, depth: 0, space: ROWS, spans: spans.ptr(), present, outputs: Vec::new() });
+        self.nodes.push(Node {
+            table: self.plan.root,
+            depth: 0,
+            space: ROWS,
+            spans: spans.ptr(),
+            present,
+            outputs: Vec::new(),
+        });
         Ok(())
     }
 }

@@ -37,7 +37,8 @@ impl Batch<'_> {
         let (plan, used) = (self.plan, self.status.arena_used as usize);
         let vectors = columns.iter().flat_map(|column| [Some(column.spans), column.present]).flatten();
         let regions = [&self.input.bytes, &self.arena.slice(0..used)];
-        let copies = self.stream.download_all(regions.into_iter().chain(vectors.map(|vector| &self.vectors[vector].buffer)))?;
+        let copies =
+            self.stream.download_all(regions.into_iter().chain(vectors.map(|vector| &self.vectors[vector].buffer)))?;
         let misalignment = self.input.misalignment();
         let bytes_of = |Span { start, length }: Span| match (length, start & IN_ARENA) {
             (0, _) => &[][..],
@@ -47,13 +48,15 @@ impl Batch<'_> {
 
         let (mut next_copy, mut text, mut faults) = (2, Vec::new(), Jobs::new(1));
         for column in &columns {
-            let mut spans: Vec<Span> = bytemuck::pod_collect_to_vec(&copies[next_copy][..self.len_of(column.spans) * size_of::<Span>()]);
+            let mut spans: Vec<Span> =
+                bytemuck::pod_collect_to_vec(&copies[next_copy][..self.len_of(column.spans) * size_of::<Span>()]);
             let present = column.present.map(|_| &copies[next_copy + 1]);
             next_copy += 1 + usize::from(present.is_some());
             let render = |(index, &span): (usize, &Span)| match bytes_of(span) {
                 _ if present.is_some_and(|present| !bit_util::get_bit(present, index)) => Ok(String::new()),
                 bytes => json::from_bytes(plan, column.table, bytes, column.depth).map_err(|_| {
-                    let is_malformed = validate::message(plan, column.table, bytes, 0..bytes.len(), column.depth) == Verdict::Bad;
+                    let is_malformed =
+                        validate::message(plan, column.table, bytes, 0..bytes.len(), column.depth) == Verdict::Bad;
                     if is_malformed { MALFORMED } else { UNSETTLED }
                 }),
             };
@@ -61,7 +64,8 @@ impl Batch<'_> {
             let vector = &self.vectors[column.spans];
             for (index, (span, value)) in spans.iter_mut().zip(rendered).enumerate() {
                 let value = value.unwrap_or_else(|verdict| {
-                    faults.push(FaultJob { space: self.spaces[vector.space].on_device, index: index as u32, verdict }, 1);
+                    faults
+                        .push(FaultJob { space: self.spaces[vector.space].on_device, index: index as u32, verdict }, 1);
                     String::new()
                 });
                 *span = Span { start: (used + text.len()) as u32 | IN_ARENA, length: value.len() as u32 };
@@ -81,9 +85,12 @@ impl Batch<'_> {
         let columns = self.nodes.iter().flat_map(|node| {
             let outputs = self.plan.tables[node.table].columns().zip(&node.outputs);
             outputs.filter_map(|((_, field, column), output)| match (column.store, output.items, field.child) {
-                (Store::Json, Items::Vector(spans), Some(table)) => {
-                    Some(JsonColumn { spans, present: output.validity.filter(|_| !field.repeated), table, depth: node.depth + 1 })
-                }
+                (Store::Json, Items::Vector(spans), Some(table)) => Some(JsonColumn {
+                    spans,
+                    present: output.validity.filter(|_| !field.repeated),
+                    table,
+                    depth: node.depth + 1,
+                }),
                 _ => None,
             })
         });

@@ -57,7 +57,9 @@ impl Batch<'_> {
             return Ok(());
         }
         let needs: Vec<_> = filled.iter().map(|&at| self.needs(&lists[at], totals[at] as usize)).collect();
-        let mut slab = |pool| self.slab(needs.iter().flatten().filter(|need| need.0 == pool).map(|need| need.1), pool == Pool::Zeroed);
+        let mut slab = |pool| {
+            self.slab(needs.iter().flatten().filter(|need| need.0 == pool).map(|need| need.1), pool == Pool::Zeroed)
+        };
         let mut slabs = [slab(Pool::Kept)?, slab(Pool::Zeroed)?, slab(Pool::Scratch)?];
         let records = self.stream.allocate(filled.len() * size_of::<Space>())?;
 
@@ -83,7 +85,12 @@ impl Batch<'_> {
             jobs.push(job, len);
             let on_device = records.ptr::<Space>().offset(spaces.len());
             let dropped_ptr = dropped.as_ref().map_or(Ptr::NULL, DeviceBuffer::ptr);
-            spaces.push(Space { parent: parent_record, offsets: offsets.ptr(), dropped: dropped_ptr, parent_count: len as u64 });
+            spaces.push(Space {
+                parent: parent_record,
+                offsets: offsets.ptr(),
+                dropped: dropped_ptr,
+                parent_count: len as u64,
+            });
 
             let space = self.spaces.len();
             let offsets = Some(self.add_vector(parent, Content::Offsets(space), offsets));
@@ -100,7 +107,8 @@ impl Batch<'_> {
     /// The sizes of a list's offsets, items, and bitmap of dropped entries.
     fn needs(&self, list: &List, total: usize) -> [(Pool, usize); 3] {
         let messages = self.spaces[self.nodes[list.node].space].len;
-        let is_pruned = list.field.child.is_some_and(|child| self.plan.tables[child].shape == Shape::Entry { pruned: true });
+        let is_pruned =
+            list.field.child.is_some_and(|child| self.plan.tables[child].shape == Shape::Entry { pruned: true });
         let pool = match list.column.store {
             Store::Bool => Pool::Zeroed,
             store if super::rules::is_span(store) => Pool::Scratch,

@@ -28,8 +28,13 @@ static DROP_REPLACED_ENTRIES: Kernel = tiled("drop_replaced_entries");
 
 impl Batch<'_> {
     pub(super) fn drop_replaced_entries(&mut self, level: &[Walked]) -> Step {
-        let is_map = |walked: &&Walked| self.plan.tables[self.nodes[walked.node].table].shape == Shape::Entry { pruned: true };
-        let maps: Vec<_> = level.iter().filter(is_map).map(|walked| (walked, self.spaces[self.nodes[walked.node].space].len)).collect();
+        let is_map =
+            |walked: &&Walked| self.plan.tables[self.nodes[walked.node].table].shape == Shape::Entry { pruned: true };
+        let maps: Vec<_> = level
+            .iter()
+            .filter(is_map)
+            .map(|walked| (walked, self.spaces[self.nodes[walked.node].space].len))
+            .collect();
         if maps.is_empty() {
             return Ok(());
         }

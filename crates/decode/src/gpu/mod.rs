@@ -60,7 +60,11 @@ impl GpuDecoder {
     pub fn next_batch(&self, rows: &GpuRows, start: usize) -> Range<usize> {
         let root = &self.rules.layouts[self.plan.root];
         let row_bytes = (root.kept_bits + root.scratch_bits) / 8 + size_of::<kernels::Span>();
-        rows.fitting(start, (self.batch_bytes / 4 / row_bytes).clamp(1, MOST_ROWS), UPLOAD_BYTES.min(self.batch_bytes / 8))
+        rows.fitting(
+            start,
+            (self.batch_bytes / 4 / row_bytes).clamp(1, MOST_ROWS),
+            UPLOAD_BYTES.min(self.batch_bytes / 8),
+        )
     }
 
     /// Decodes `rows[input]` as one batch. `stream` must feed the queue that the decoder was made on.
@@ -73,7 +77,9 @@ impl GpuDecoder {
             let mut arena = (constants + (64 << 10) + bytes / 256 * self.arena_share.load(Relaxed)).min(LARGEST_REGION);
             loop {
                 match Batch::new(self, stream, &staged, arena).and_then(|batch| batch.run(rows, input.clone())) {
-                    Err(Stop::ArenaFull(needed)) if needed <= LARGEST_REGION => arena = (2 * needed).min(LARGEST_REGION),
+                    Err(Stop::ArenaFull(needed)) if needed <= LARGEST_REGION => {
+                        arena = (2 * needed).min(LARGEST_REGION)
+                    }
                     outcome => return outcome,
                 }
                 self.arena_share.fetch_max((arena * 256 / bytes.max(1)).min(1024), Relaxed);

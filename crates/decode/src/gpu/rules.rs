@@ -153,7 +153,11 @@ impl Rules {
         }
         for enumeration in &plan.enums {
             let smallest = enumeration.values[0].0;
-            let consecutive = enumeration.values.iter().zip(i64::from(smallest)..).take_while(|(value, next)| i64::from(value.0) == *next);
+            let consecutive = enumeration
+                .values
+                .iter()
+                .zip(i64::from(smallest)..)
+                .take_while(|(value, next)| i64::from(value.0) == *next);
             let rule = EnumRule {
                 first_value: rules.enum_values.len() as u32,
                 value_count: enumeration.values.len() as u32,
@@ -172,7 +176,8 @@ impl Rules {
     }
 
     pub fn upload(&self, plan: &Plan, stream: &Stream) -> protolane_cuda::Result<DeviceRules> {
-        let (tables, fields, indexes) = (stream.upload(&self.tables)?, stream.upload(&self.fields)?, stream.upload(&self.indexes)?);
+        let (tables, fields, indexes) =
+            (stream.upload(&self.tables)?, stream.upload(&self.fields)?, stream.upload(&self.indexes)?);
         let (enums, enum_values) = (stream.upload(&self.enums)?, stream.upload(&self.enum_values)?);
         let context = Context {
             tables: tables.ptr(),
@@ -184,7 +189,11 @@ impl Rules {
             java_text: plan.wire.java_text.into(),
             ..Context::default()
         };
-        Ok(DeviceRules { context, constants: stream.upload(&self.constants)?, _tables: [tables, fields, indexes, enums, enum_values] })
+        Ok(DeviceRules {
+            context,
+            constants: stream.upload(&self.constants)?,
+            _tables: [tables, fields, indexes, enums, enum_values],
+        })
     }
 
     /// The rule of the plan's `field` of `table`.
@@ -218,7 +227,12 @@ impl Rules {
             self.indexes[first_lookup + field.number as usize] = position as u32;
         }
         let first_completed = self.indexes.len();
-        self.indexes.extend((0..).zip(fields).filter(|(_, field)| field.flags & REQUIRED != 0 || field.default_bits != 0).map(|(at, _)| at));
+        self.indexes.extend(
+            (0..)
+                .zip(fields)
+                .filter(|(_, field)| field.flags & REQUIRED != 0 || field.default_bits != 0)
+                .map(|(at, _)| at),
+        );
         let shape = match table.shape {
             Shape::Time(TimeRule::Micros) => TIME_MICROS,
             Shape::Time(TimeRule::Nanos) => TIME_NANOS,
@@ -234,7 +248,8 @@ impl Rules {
             first_completed: first_completed as u32,
             completed_count: (self.indexes.len() - first_completed) as u32,
             required_count: required as u32,
-            flags: shape | flags([(order.first() != Some(&0), NANOS_FIRST), (validate::is_always_unsure(table), ALWAYS_UNSURE)]),
+            flags: shape
+                | flags([(order.first() != Some(&0), NANOS_FIRST), (validate::is_always_unsure(table), ALWAYS_UNSURE)]),
         });
         self.layouts.push(layout);
     }
@@ -277,7 +292,9 @@ impl Rules {
 
     fn default_bits(&mut self, plan: &Plan, field: &Field, column: &Column) -> u64 {
         match (&column.default, column.store, field.enumeration) {
-            (Some(Constant::Number(raw)), Store::EnumName, Some(id)) => bytemuck::cast(self.constant(plan.enums[id].text(*raw as i32).as_bytes())),
+            (Some(Constant::Number(raw)), Store::EnumName, Some(id)) => {
+                bytemuck::cast(self.constant(plan.enums[id].text(*raw as i32).as_bytes()))
+            }
             (Some(Constant::Number(raw)), Store::ZigZag32, _) => unzigzag32(*raw) as u64,
             (Some(Constant::Number(raw)), Store::ZigZag64, _) => unzigzag64(*raw) as u64,
             (Some(Constant::Number(raw)), ..) => *raw,

@@ -32,9 +32,13 @@ pub type StringBuffers = HashMap<VectorId, [DeviceBuffer; 2]>;
 
 impl Batch<'_> {
     pub(super) fn measure_strings(&mut self) -> Step<StringSizes> {
-        let has_strings = |&vector: &VectorId| self.vectors[vector].content == Content::Strings && self.len_of(vector) > 0;
+        let has_strings =
+            |&vector: &VectorId| self.vectors[vector].content == Content::Strings && self.len_of(vector) > 0;
         let vectors: Vec<VectorId> = (0..self.vectors.len()).filter(has_strings).collect();
-        let lengths: Vec<_> = vectors.iter().map(|&vector| (self.vectors[vector].buffer.ptr::<u32>().offset(1), self.len_of(vector))).collect();
+        let lengths: Vec<_> = vectors
+            .iter()
+            .map(|&vector| (self.vectors[vector].buffer.ptr::<u32>().offset(1), self.len_of(vector)))
+            .collect();
         let totals = self.stream.allocate(vectors.len() * size_of::<u64>())?;
         // SAFETY: each vector has a span for each index, whose second word is its length, and each has a total.
         let tiles = unsafe { TileStarts::scan(self.stream, &lengths, Items::Words { stride: 2 }, totals.ptr()) }?;
@@ -45,13 +49,26 @@ impl Batch<'_> {
         if totals.iter().any(|&total| total > i32::MAX as u64) {
             return Err(Stop::TooLarge);
         }
-        let sizes: Vec<_> = vectors.iter().zip(totals).map(|(&vector, total)| [(self.len_of(vector) + 1) * size_of::<u32>(), total as usize]).collect();
+        let sizes: Vec<_> = vectors
+            .iter()
+            .zip(totals)
+            .map(|(&vector, total)| [(self.len_of(vector) + 1) * size_of::<u32>(), total as usize])
+            .collect();
         let mut slab = self.slab(sizes.iter().flatten().copied(), false)?;
         let (mut jobs, mut buffers) = (Jobs::new(TILE), StringBuffers::new());
         for (index, (vector, sizes)) in vectors.into_iter().zip(sizes).enumerate() {
             let ([offsets, bytes], count) = (sizes.map(|bytes| slab.take(bytes)), self.len_of(vector));
             let spans = self.vectors[vector].buffer.ptr();
-            jobs.push(StringJob { spans, tile_starts: tiles.of(index), offsets: offsets.ptr(), bytes: bytes.ptr(), count: count as u64 }, count);
+            jobs.push(
+                StringJob {
+                    spans,
+                    tile_starts: tiles.of(index),
+                    offsets: offsets.ptr(),
+                    bytes: bytes.ptr(),
+                    count: count as u64,
+                },
+                count,
+            );
             buffers.insert(vector, [offsets, bytes]);
         }
         // SAFETY: the outputs have the scanned sizes, and every span lies in the input or the arena.

@@ -71,9 +71,12 @@ impl Batch<'_> {
                 List { node: walked.node, output, index, field, column, cells }
             }));
         }
-        let counts = lists.iter().map(|list| (list.cells.cast::<u32>().offset(1), self.spaces[self.nodes[list.node].space].len));
+        let counts =
+            lists.iter().map(|list| (list.cells.cast::<u32>().offset(1), self.spaces[self.nodes[list.node].space].len));
         // SAFETY: each list has a cell for each message, whose second word is its count, and a total in the report.
-        let tiles = unsafe { TileStarts::scan(self.stream, &counts.collect::<Vec<_>>(), scan::Items::Words { stride: 2 }, report.ptr()) }?;
+        let tiles = unsafe {
+            TileStarts::scan(self.stream, &counts.collect::<Vec<_>>(), scan::Items::Words { stride: 2 }, report.ptr())
+        }?;
 
         let report = self.wait([&report])?.remove(0);
         let (totals, occupied) = report.split_at(totals_bytes);
@@ -100,7 +103,8 @@ impl Batch<'_> {
         for (id, size) in level.zip(sizes) {
             let (node, space) = (&self.nodes[id], &self.spaces[self.nodes[id].space]);
             let unit = vector_bytes(space.len, 1);
-            let walked = Walked { node: id, kept: kept.take(size.0), scratch: scratch.take(size.1), unit, first_occupied };
+            let walked =
+                Walked { node: id, kept: kept.take(size.0), scratch: scratch.take(size.1), unit, first_occupied };
             let job = WalkJob {
                 spans: node.spans,
                 present: node.present.map_or(Ptr::NULL, |vector| self.vectors[vector].buffer.ptr()),
@@ -124,22 +128,42 @@ impl Batch<'_> {
     }
 
     /// What a field's column is made of. A list is blank until it is filled.
-    fn output(&mut self, walked: &Walked, rule: &FieldRule, field: &Field, column: &Column, is_occupied: bool) -> Output {
+    fn output(
+        &mut self,
+        walked: &Walked,
+        rule: &FieldRule,
+        field: &Field,
+        column: &Column,
+        is_occupied: bool,
+    ) -> Output {
         let Node { table, space, present, depth, .. } = self.nodes[walked.node];
         let has_default = column.default.is_some();
         // The walk writes a time over its seconds, even where there were none.
         let is_time = matches!(self.plan.tables[table].shape, Shape::Time(_));
         let is_blank = !is_occupied && !is_time && rule.default_bits == 0 && !(has_default && field.child.is_some());
         if field.repeated || is_blank {
-            return Output { validity: present, offsets: None, items: if field.repeated || has_default { Items::Blank } else { Items::Null } };
+            return Output {
+                validity: present,
+                offsets: None,
+                items: if field.repeated || has_default { Items::Blank } else { Items::Null },
+            };
         }
-        let validity = if has_default { present } else { Some(self.add_vector(space, Content::Fixed(1), walked.seen(rule))) };
+        let validity =
+            if has_default { present } else { Some(self.add_vector(space, Content::Fixed(1), walked.seen(rule))) };
         let items = self.items(field, column, depth, space, validity, walked.values(rule, width(column.store)));
         Output { validity, offsets: None, items }
     }
 
     /// Takes in the values of a field of messages at `depth`: as a vector, or as a node of the next level.
-    pub(super) fn items(&mut self, field: &Field, column: &Column, depth: u32, space: SpaceId, present: Option<VectorId>, values: DeviceBuffer) -> Items {
+    pub(super) fn items(
+        &mut self,
+        field: &Field,
+        column: &Column,
+        depth: u32,
+        space: SpaceId,
+        present: Option<VectorId>,
+        values: DeviceBuffer,
+    ) -> Items {
         if let (Store::Message, Some(table)) = (column.store, field.child) {
             self.nodes.push(Node { table, depth: depth + 1, space, spans: values.ptr(), present, outputs: Vec::new() });
             return Items::Messages(self.nodes.len() - 1);

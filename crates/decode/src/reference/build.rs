@@ -18,8 +18,9 @@ const PLANNED: &str = "the plan gives each store a fitting type";
 
 pub(super) fn structs(plan: &Plan, table: TableId, messages: &[Option<&Message>]) -> StructArray {
     let columns = plan.tables[table].columns();
-    let (fields, arrays): (Vec<_>, _) =
-        columns.map(|(index, field, column)| (column.field.clone(), self::column(plan, index, field, column, messages))).unzip();
+    let (fields, arrays): (Vec<_>, _) = columns
+        .map(|(index, field, column)| (column.field.clone(), self::column(plan, index, field, column, messages)))
+        .unzip();
     StructArray::try_new_with_length(fields.into(), arrays, presence(messages), messages.len()).expect(PLANNED)
 }
 
@@ -29,11 +30,14 @@ fn presence(messages: &[Option<&Message>]) -> Option<NullBuffer> {
 
 fn column(plan: &Plan, index: usize, field: &Field, column: &Column, messages: &[Option<&Message>]) -> ArrayRef {
     if field.repeated {
-        let lists: Vec<&[Value]> = messages.iter().map(|m| m.and_then(|m| m.fields.get(&index)).map_or(&[][..], |list| list)).collect();
+        let lists: Vec<&[Value]> =
+            messages.iter().map(|m| m.and_then(|m| m.fields.get(&index)).map_or(&[][..], |list| list)).collect();
         let offsets = OffsetBuffer::from_lengths(lists.iter().map(|list| list.len()));
         let items = items(plan, field, column, &lists.into_iter().flatten().map(Some).collect::<Vec<_>>());
         return match column.field.data_type().clone() {
-            DataType::Map(entry, _) => Arc::new(MapArray::new(entry, offsets, items.as_struct().clone(), presence(messages), false)),
+            DataType::Map(entry, _) => {
+                Arc::new(MapArray::new(entry, offsets, items.as_struct().clone(), presence(messages), false))
+            }
             DataType::List(element) => Arc::new(ListArray::new(element, offsets, items, presence(messages))),
             _ => unreachable!("{PLANNED}"),
         };
@@ -59,7 +63,8 @@ fn is_zero(value: &Value, store: Store) -> bool {
 fn items(plan: &Plan, field: &Field, column: &Column, values: &[Option<&Value>]) -> ArrayRef {
     let numbers = values.iter().map(|value| if let Some(Value::Number(raw)) = value { Some(*raw) } else { None });
     let bytes = values.iter().map(|value| if let Some(Value::Bytes(bytes)) = value { Some(bytes) } else { None });
-    let messages = values.iter().map(|value| if let Some(Value::Message(message)) = value { Some(message) } else { None });
+    let messages =
+        values.iter().map(|value| if let Some(Value::Message(message)) = value { Some(message) } else { None });
     let int32 = |convert: fn(u64) -> i32| Arc::new(Int32Array::from_iter(numbers.clone().map(|raw| raw.map(convert))));
     let int64 = |convert: fn(u64) -> i64| Arc::new(Int64Array::from_iter(numbers.clone().map(|raw| raw.map(convert))));
     let array: ArrayRef = match column.store {

@@ -22,7 +22,13 @@ struct Record<'a> {
 
 impl Context<'_> {
     /// Merges the fragment in `row[range]` into `message`, which lies `depth` levels below the root.
-    pub(super) fn merge(&mut self, message: &mut Message, row: &[u8], range: Range<usize>, depth: u32) -> Result<(), Fault> {
+    pub(super) fn merge(
+        &mut self,
+        message: &mut Message,
+        row: &[u8],
+        range: Range<usize>,
+        depth: u32,
+    ) -> Result<(), Fault> {
         if depth > MAX_DEPTH {
             return Err(Fault::at(range.start, Cause::TooDeep));
         }
@@ -48,7 +54,13 @@ impl Context<'_> {
         Ok(())
     }
 
-    fn merge_record(&mut self, message: &mut Message, record: &Record, tag: Tag, payload: Payload) -> Result<(), Fault> {
+    fn merge_record(
+        &mut self,
+        message: &mut Message,
+        record: &Record,
+        tag: Tag,
+        payload: Payload,
+    ) -> Result<(), Fault> {
         let field = record.field;
         if !wire::fits(field, tag) {
             self.count_unknown(record.extent.len());
@@ -83,7 +95,8 @@ impl Context<'_> {
         let (field, bytes) = (record.field, &record.row[range.clone()]);
         let value = match (field.child, self.take_earlier(message, record)) {
             (Some(table), earlier) => {
-                let mut child = if let Some(Value::Message(child)) = earlier { child } else { Message::new(table, range.start) };
+                let mut child =
+                    if let Some(Value::Message(child)) = earlier { child } else { Message::new(table, range.start) };
                 self.merge(&mut child, record.row, range, record.depth + 1)?;
                 Value::Message(child)
             }

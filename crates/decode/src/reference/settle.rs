@@ -46,7 +46,9 @@ impl<'a> Context<'a> {
             Shape::Time(rule) => {
                 self.settle(message, None)?;
                 let (seconds, nanos) = time_parts(table, message);
-                let time = rule.combine(seconds, nanos).ok_or(Fault::at(message.offset, Cause::TimeRange { seconds, nanos }))?;
+                let time = rule
+                    .combine(seconds, nanos)
+                    .ok_or(Fault::at(message.offset, Cause::TimeRange { seconds, nanos }))?;
                 self.counts.times_truncated += u64::from(rule.truncates(nanos) && table.columns().next().is_some());
                 *value = Value::Number(time as u64);
             }
@@ -55,7 +57,9 @@ impl<'a> Context<'a> {
                 let text = json::render(self.plan, message, ancestors.len() as u32);
                 *value = Value::Bytes(text.map_err(|fault| Fault { offset: message.offset, ..fault })?.into_bytes());
             }
-            Shape::Struct if ancestors.iter().filter(|&&name| name == table.name).count() >= self.plan.max_recursion as usize => {
+            Shape::Struct
+                if ancestors.iter().filter(|&&name| name == table.name).count() >= self.plan.max_recursion as usize =>
+            {
                 self.settle(message, None)?;
             }
             _ => self.settle(message, Some(ancestors))?,
@@ -84,6 +88,7 @@ fn prune_entries(table: &Table, entries: &mut Vec<Value>) {
     };
     let mut later_keys = HashSet::new();
     entries.reverse();
-    entries.retain(|entry| matches!(entry, Value::Message(entry) if !entry.had_unlisted && later_keys.insert(key(entry))));
+    entries
+        .retain(|entry| matches!(entry, Value::Message(entry) if !entry.had_unlisted && later_keys.insert(key(entry))));
     entries.reverse();
 }

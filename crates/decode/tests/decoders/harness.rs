@@ -23,7 +23,8 @@ pub fn binary(rows: &[Option<Vec<u8>>]) -> BinaryArray {
 }
 
 pub fn on_gpu(plan: &Arc<Plan>, stream: &Stream, rows: &GpuRows) -> Result<Decoded<StructArray>, DecodeError> {
-    let Decoded { rows, input, bad_rows, counts } = GpuDecoder::new(plan.clone(), stream)?.decode(stream, rows, 0..rows.len())?;
+    let Decoded { rows, input, bad_rows, counts } =
+        GpuDecoder::new(plan.clone(), stream)?.decode(stream, rows, 0..rows.len())?;
     Ok(Decoded { rows: rows.download(stream)?.into(), input, bad_rows, counts })
 }
 
@@ -68,7 +69,9 @@ fn assert_same(path: &str, actual: &ArrayData, expected: &ArrayData) {
         let name = if let DataType::Struct(fields) = actual.data_type() { fields[index].name() } else { "item" };
         assert_same(&format!("{path}.{name}"), actual_child, expected_child);
     }
-    if let Some(row) = (actual != expected).then(|| (0..actual.len()).find(|&row| actual.slice(row, 1) != expected.slice(row, 1))) {
+    if let Some(row) =
+        (actual != expected).then(|| (0..actual.len()).find(|&row| actual.slice(row, 1) != expected.slice(row, 1)))
+    {
         let show = |data: &ArrayData| arrow_array::make_array(data.clone()).slice(row.unwrap(), 1);
         panic!("{path} differs at {row:?}: {:?}, expected {:?}", show(actual), show(expected));
     }

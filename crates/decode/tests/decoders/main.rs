@@ -2,6 +2,7 @@
 //! `PROTOLANE_TEST_GPU` is set.
 
 mod harness;
+mod nvrtc;
 mod random;
 mod random_rows;
 mod random_schema;

@@ -28,7 +28,11 @@ impl Drop for Case {
     }
 }
 
-fn for_each_case(disorder: Disorder, edit: impl Fn(&mut Rng, &mut [Option<Vec<u8>>]), mut check: impl FnMut(&Options, &Arc<Plan>, &BinaryArray)) {
+fn for_each_case(
+    disorder: Disorder,
+    edit: impl Fn(&mut Rng, &mut [Option<Vec<u8>>]),
+    mut check: impl FnMut(&Options, &Arc<Plan>, &BinaryArray),
+) {
     for seed in seeds() {
         let mut rng = Rng::with_seed(seed * 4 + disorder as u64);
         let schema = random_schema::schema(&mut rng);
@@ -43,15 +47,20 @@ fn for_each_case(disorder: Disorder, edit: impl Fn(&mut Rng, &mut [Option<Vec<u8
 
 #[test]
 fn valid_rows_in_any_order_decode_alike_and_count_alike() {
-    for_each_case(Disorder::Reordered, |_, _| {}, |options, plan, rows| {
-        let decoded = harness::decode(plan, rows);
-        // Spark's unbuilt fields are validated without counting, and so is JSON.
-        let counts_all = options.dialect == Dialect::Protobuf && plan.tables.iter().all(|table| table.columns().next().is_some());
-        if counts_all && decoded.is_ok_and(|decoded| decoded.bad_rows.is_empty()) {
-            let counts = harness::decode_everywhere(plan, rows).map(|outcome| outcome.unwrap().counts);
-            assert_eq!(counts, [counts[0]; 4]);
-        }
-    });
+    for_each_case(
+        Disorder::Reordered,
+        |_, _| {},
+        |options, plan, rows| {
+            let decoded = harness::decode(plan, rows);
+            // Spark's unbuilt fields are validated without counting, and so is JSON.
+            let counts_all = options.dialect == Dialect::Protobuf
+                && plan.tables.iter().all(|table| table.columns().next().is_some());
+            if counts_all && decoded.is_ok_and(|decoded| decoded.bad_rows.is_empty()) {
+                let counts = harness::decode_everywhere(plan, rows).map(|outcome| outcome.unwrap().counts);
+                assert_eq!(counts, [counts[0]; 4]);
+            }
+        },
+    );
 }
 
 #[test]

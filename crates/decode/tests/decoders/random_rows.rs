@@ -27,7 +27,8 @@ pub struct RowMaker {
 
 impl RowMaker {
     pub fn new(source: &str, seed: u64, disorder: Disorder) -> Self {
-        let options = Options { message: Some("M0".into()), any: Some(Any::Json), max_recursion: Some(1), ..Options::default() };
+        let options =
+            Options { message: Some("M0".into()), any: Some(Any::Json), max_recursion: Some(1), ..Options::default() };
         Self { plan: harness::plan(source, &options), rng: Rng::with_seed(seed), disorder }
     }
 
@@ -46,12 +47,14 @@ impl RowMaker {
         if table.name == "google.protobuf.Any" && depth < 3 {
             let name = self.rng.choice(["test.M0", "google.protobuf.Value", "google.protobuf.Empty"]).unwrap();
             let url = if self.rarely(Disorder::Damaged, 20) { "t/lacking".into() } else { format!("t/{name}") };
-            return [delimited(1, url.as_bytes()), delimited(2, &self.message(plan.json.types[name], depth + 2))].concat();
+            return [delimited(1, url.as_bytes()), delimited(2, &self.message(plan.json.types[name], depth + 2))]
+                .concat();
         }
         let (mut records, mut oneofs) = (Vec::new(), Vec::new());
         for field in table.by_number.iter().map(|&index| &table.fields[index]) {
             let is_too_deep = depth >= 3 && (field.child.is_some() || table.name == "google.protobuf.Any");
-            let is_rival = field.oneof.is_some() && oneofs.contains(&field.oneof) && !self.rarely(Disorder::Irregular, 3);
+            let is_rival =
+                field.oneof.is_some() && oneofs.contains(&field.oneof) && !self.rarely(Disorder::Irregular, 3);
             let is_entry = matches!(table.shape, Shape::Entry { .. }) && self.disorder == Disorder::Reordered;
             let is_needed = is_entry || (field.required && !self.rarely(Disorder::Damaged, 30));
             if is_needed || !(is_too_deep || is_rival || self.rng.u32(0..3) == 0) {
@@ -104,7 +107,9 @@ impl RowMaker {
 
     fn number(&mut self, field: &Field, is_time: bool) -> Vec<u8> {
         let value = match self.rng.u32(0..8) {
-            _ if is_time && !self.rarely(Disorder::Damaged, 8) => self.rng.u64(0..1_000_000) * self.rng.choice([1, 1000]).unwrap(),
+            _ if is_time && !self.rarely(Disorder::Damaged, 8) => {
+                self.rng.u64(0..1_000_000) * self.rng.choice([1, 1000]).unwrap()
+            }
             _ if field.kind == Kind::Enum && !self.rarely(Disorder::Irregular, 6) => {
                 self.rng.choice(&self.plan.enums[field.enumeration.unwrap()].values).unwrap().0 as u64
             }
@@ -139,9 +144,23 @@ impl RowMaker {
             1..15 => self.rng.usize(3..20),
             _ => self.rng.usize(0..3),
         };
-        let mut text: Vec<u8> = (0..parts).flat_map(|_| self.rng.choice(["a", "b", "word ", "\u{e9}", "\u{6771}", "\u{1f642}", "\0"]).unwrap().bytes()).collect();
+        let mut text: Vec<u8> = (0..parts)
+            .flat_map(|_| {
+                self.rng.choice(["a", "b", "word ", "\u{e9}", "\u{6771}", "\u{1f642}", "\0"]).unwrap().bytes()
+            })
+            .collect();
         if self.rarely(Disorder::Damaged, 15) || (kind == Kind::Bytes && self.rng.bool()) {
-            let faults: [&[u8]; 9] = [b"\xff", b"\x80", b"\xc0\x80", b"\xed\xa0\x80", b"\xed\xb0", b"\xe6\x9d", b"\xf4\x90\x80\x80", b"\xe0\x9f\x80", b"\xf0\x9f\x99"];
+            let faults: [&[u8]; 9] = [
+                b"\xff",
+                b"\x80",
+                b"\xc0\x80",
+                b"\xed\xa0\x80",
+                b"\xed\xb0",
+                b"\xe6\x9d",
+                b"\xf4\x90\x80\x80",
+                b"\xe0\x9f\x80",
+                b"\xf0\x9f\x99",
+            ];
             let at = self.rng.usize(0..=text.len());
             text.splice(at..at, self.rng.choice(faults).unwrap().iter().copied());
         }

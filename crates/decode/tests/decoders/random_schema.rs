@@ -5,11 +5,23 @@ use std::fmt::Write;
 use fastrand::Rng;
 use protolane_plan::{Any, Defaults, Dialect, Enums, Maps, OnError, Options, TimeUnit};
 
-const KEYS: [&str; 12] =
-    ["string", "int32", "int64", "uint32", "uint64", "sint32", "sint64", "fixed32", "fixed64", "sfixed32", "sfixed64", "bool"];
+const KEYS: [&str; 12] = [
+    "string", "int32", "int64", "uint32", "uint64", "sint32", "sint64", "fixed32", "fixed64", "sfixed32", "sfixed64",
+    "bool",
+];
 const OTHER_SCALARS: [&str; 8] = ["float", "double", "bytes", "string", "string", "E", "E", "bool"];
 const WELL_KNOWN: [&str; 11] = [
-    "Timestamp", "Duration", "Int32Value", "UInt64Value", "StringValue", "BoolValue", "DoubleValue", "Struct", "Value", "Any", "Empty",
+    "Timestamp",
+    "Duration",
+    "Int32Value",
+    "UInt64Value",
+    "StringValue",
+    "BoolValue",
+    "DoubleValue",
+    "Struct",
+    "Value",
+    "Any",
+    "Empty",
 ];
 
 pub struct Schema {
@@ -59,7 +71,11 @@ impl Generator<'_> {
         let (number, name) = self.new_field();
         let optional = if self.is_proto2 || self.rng.bool() { "optional" } else { "" };
         match self.rng.u32(0..20) {
-            0..2 => format!("map<{}, {}> {name} = {number};\n", KEYS[self.rng.usize(0..16) % 12 * self.rng.usize(0..2)], self.any_type()),
+            0..2 => format!(
+                "map<{}, {}> {name} = {number};\n",
+                KEYS[self.rng.usize(0..16) % 12 * self.rng.usize(0..2)],
+                self.any_type()
+            ),
             2..7 => format!("repeated {} {name} = {number};\n", self.any_type()),
             7..9 => {
                 let mut members = format!("{} {name} = {number};", self.any_type());
@@ -71,13 +87,26 @@ impl Generator<'_> {
             }
             9 if self.is_proto2 => {
                 let label = if self.rng.bool() { "repeated" } else { "optional" };
-                format!("{label} group F{number} = {number} {{ optional {} a = 1; repeated {} b = 2; }}\n", self.any_type(), self.any_type())
+                format!(
+                    "{label} group F{number} = {number} {{ optional {} a = 1; repeated {} b = 2; }}\n",
+                    self.any_type(),
+                    self.any_type()
+                )
             }
             10 if self.is_proto2 => format!("required {} {name} = {number};\n", self.scalar()),
             11..14 if self.is_proto2 => {
                 let defaults = [
-                    ("sint32", "-7"), ("sint64", "-8"), ("int32", "-1"), ("uint64", "18446744073709551615"), ("float", "-inf"), ("double", "1.5"),
-                    ("bool", "true"), ("string", "\"d\u{e9}faut\""), ("bytes", "\"\\377\\n\""), ("E", "MINUS"), ("uint32", "0"),
+                    ("sint32", "-7"),
+                    ("sint64", "-8"),
+                    ("int32", "-1"),
+                    ("uint64", "18446744073709551615"),
+                    ("float", "-inf"),
+                    ("double", "1.5"),
+                    ("bool", "true"),
+                    ("string", "\"d\u{e9}faut\""),
+                    ("bytes", "\"\\377\\n\""),
+                    ("E", "MINUS"),
+                    ("uint32", "0"),
                 ];
                 let (kind, default) = self.rng.choice(defaults).unwrap();
                 format!("optional {kind} {name} = {number} [default = {default}];\n")
@@ -120,8 +149,13 @@ pub fn options(rng: &mut Rng, schema: &Schema) -> Options {
     if rng.u32(0..3) == 0 {
         options.dialect = Dialect::Spark;
         let flags = [
-            "convert.any.fields.to.json", "emit.default.values", "enums.as.ints", "upcast.unsigned.ints", "unwrap.primitive.wrapper.types",
-            "retain.empty.message.types", "spark.sql.function.protobufExtensions.enabled",
+            "convert.any.fields.to.json",
+            "emit.default.values",
+            "enums.as.ints",
+            "upcast.unsigned.ints",
+            "unwrap.primitive.wrapper.types",
+            "retain.empty.message.types",
+            "spark.sql.function.protobufExtensions.enabled",
         ];
         // Selecting a field that Spark leaves out is an error.
         let needed = |flag: &str| flag.starts_with("retain") && !options.select.is_empty();

@@ -90,7 +90,9 @@ fn compile(sources: Sources) -> Result<Vec<u8>, PlanError> {
         Ok(compiler) => Ok(compiler.include_source_info(false).encode_file_descriptor_set()),
         Err(_) if sources.saw_editions.get() => protoc(&sources),
         // Only the debug form has the file, line and column.
-        Err(error) if error.is_file_not_found() => Err(PlanError::Schema(format!("{error:?}. Name its root folder with -I."))),
+        Err(error) if error.is_file_not_found() => {
+            Err(PlanError::Schema(format!("{error:?}. Name its root folder with -I.")))
+        }
         Err(error) => Err(PlanError::Schema(format!("{error:?}"))),
     }
 }

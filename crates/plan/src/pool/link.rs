@@ -25,7 +25,8 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<FileDescriptorProto>, PlanError>
 pub(super) fn link(mut files: Vec<FileDescriptorProto>) -> Result<Pool, PlanError> {
     let imported: HashSet<String> = files.iter().flat_map(|file| file.dependency.iter().cloned()).collect();
     let given = files.len();
-    let mut lacking: Vec<_> = imported.iter().filter(|&name| files.iter().all(|file| name_of(&file.name) != name)).collect();
+    let mut lacking: Vec<_> =
+        imported.iter().filter(|&name| files.iter().all(|file| name_of(&file.name) != name)).collect();
     lacking.sort();
     for built_in in lacking.into_iter().filter_map(|name| compile::well_known(name)) {
         files.extend(parse(&built_in)?);
@@ -98,7 +99,11 @@ impl<'a> Linker<'a> {
             self.define(&name, Symbol::Enum(self.pool.enums.len()))?;
             let features = features::resolve_child(&scope.features, features::enum_features(proto));
             let values = proto.value.iter().map(|value| (value.number.unwrap_or(0), name_of(&value.name).to_owned()));
-            self.pool.enums.push(EnumType { name, values: values.collect(), closed: features.enum_type == Openness::Closed });
+            self.pool.enums.push(EnumType {
+                name,
+                values: values.collect(),
+                closed: features.enum_type == Openness::Closed,
+            });
         }
         for (index, proto) in messages.iter().enumerate() {
             let inner = Scope {
@@ -195,7 +200,9 @@ impl<'a> Linker<'a> {
             }
             (None, None) => {
                 let name = name_of(&proto.type_name).trim_start_matches('.');
-                return Err(invalid(format!("has type `{name}`, which the set lacks. Make it with `protoc --include_imports`.")));
+                return Err(invalid(format!(
+                    "has type `{name}`, which the set lacks. Make it with `protoc --include_imports`."
+                )));
             }
         };
         let enumeration = (kind == Kind::Enum).then(|| &self.pool.enums[target]);
@@ -213,7 +220,8 @@ impl<'a> Linker<'a> {
             repeated,
             required: !repeated
                 && !in_map
-                && (proto.label == Some(Label::LABEL_REQUIRED) || features.field_presence == FieldPresence::LegacyRequired),
+                && (proto.label == Some(Label::LABEL_REQUIRED)
+                    || features.field_presence == FieldPresence::LegacyRequired),
             implicit: !repeated && can_be_implicit && features.field_presence == FieldPresence::Implicit,
             oneof: oneof.filter(|_| proto.proto3_optional != Some(true)),
             default: default.transpose()?,
@@ -229,7 +237,9 @@ fn validate(message: &MessageType) -> Result<(), PlanError> {
     for field in &message.fields {
         if !numbers.insert(field.number) || !names.insert((&field.name, &field.extension)) {
             let (message, name, number) = (&message.name, &field.name, field.number);
-            return Err(PlanError::Schema(format!("{message} has two fields with the name or number of {name} = {number}")));
+            return Err(PlanError::Schema(format!(
+                "{message} has two fields with the name or number of {name} = {number}"
+            )));
         }
     }
     let is_entry = |key: &FieldType, value: &FieldType| {

@@ -131,7 +131,9 @@ impl Pool {
     /// The message with this full or unique short name or, without a name, the only top-level one.
     pub(crate) fn find_root(&self, name: Option<&str>) -> Result<usize, PlanError> {
         let named = |matches: &dyn Fn(&MessageType) -> bool| -> Vec<usize> {
-            (0..self.messages.len()).filter(|&id| !self.messages[id].is_map_entry && matches(&self.messages[id])).collect()
+            (0..self.messages.len())
+                .filter(|&id| !self.messages[id].is_map_entry && matches(&self.messages[id]))
+                .collect()
         };
         let list = |ids: &[usize]| abridged(ids.iter().map(|&id| self.messages[id].name.as_str()));
         let Some(name) = name else {

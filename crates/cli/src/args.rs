@@ -1,0 +1,277 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use protolane::{Any, Compression, Defaults, Device, Dialect, Enums, Envelope, Framing, Maps, OnError, TimeUnit};
+
+const EXAMPLES: &str = "\
+Examples:
+  protolane convert clicks.bin --schema click.proto -o clicks.parquet
+  protolane cat clicks.bin --schema click.proto --limit 3
+  protolane schema --schema click.proto
+
+Exit status: 0 done, 1 bad data or I/O, 2 bad usage or schema.";
+
+const CONVERT_EXAMPLES: &str = "\
+Examples:
+  A folder of compressed files, setting bad rows aside:
+    protolane convert logs/ --schema log.proto -o logs.parquet --on-error skip --rejects bad.jsonl
+  A Kafka dump:
+    protolane convert dump.parquet --column value --keep offset,timestamp --envelope confluent \\
+      --schema order.proto -o orders.parquet
+  TFRecords, on a GPU:
+    protolane convert 'train-*.tfrecord.gz' --schema example.proto --message Example -o train.parquet --device gpu
+  What Spark's from_protobuf gives:
+    protolane convert events.bin --schema events.desc --message Event -o events.parquet \\
+      --dialect spark --option mode=PERMISSIVE";
+
+const CAT_EXAMPLES: &str = "\
+Examples:
+  protolane cat clicks.bin.gz --schema click.proto --limit 10
+  protolane cat request.pb --framing single --schema api.proto --message Request | jq .";
+
+/// Protobuf records to Arrow columns and Parquet files, on NVIDIA GPUs and on any CPU
+#[derive(Parser)]
+#[command(name = "protolane", version, after_help = EXAMPLES, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Convert records to a Parquet, Arrow or JSON lines file
+    #[command(after_help = CONVERT_EXAMPLES)]
+    Convert(Convert),
+    /// Print records as JSON lines
+    #[command(after_help = CAT_EXAMPLES)]
+    Cat(Cat),
+    /// Show a message's columns, without data
+    #[command(after_help = "Example:\n  protolane schema --schema shop.proto --message Order --select id,items.sku")]
+    Schema(ShowSchema),
+    /// Measure the speed of each stage on your data
+    #[command(after_help = "Example:\n  protolane bench clicks.bin --schema click.proto --stage decode --device gpu")]
+    Bench(Bench),
+    /// List the GPUs, or say why none is usable
+    Devices,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(protolane completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Convert {
+    /// The file to write: .parquet, .arrow or .jsonl
+    #[arg(short, long, value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+    /// Replace the output and the rejects if they exist
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub source: Source,
+    #[command(flatten)]
+    pub parquet: Parquet,
+}
+
+#[derive(Args)]
+pub struct Cat {
+    /// Stop after this many rows
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u64>,
+    /// Replace the rejects if they exist
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Args)]
+#[command(mut_arg("schema", |schema| schema.required(true)))]
+pub struct ShowSchema {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub mapping: Mapping,
+}
+
+#[derive(Args)]
+#[command(mut_arg("schema", |schema| schema.required(true)))]
+pub struct Bench {
+    /// Files of records
+    #[arg(required = true, value_name = "INPUT", value_hint = ValueHint::AnyPath)]
+    pub inputs: Vec<PathBuf>,
+    /// How records are laid end to end
+    #[arg(long, value_parser = one_of::<Framing>(FRAMINGS))]
+    pub framing: Option<Framing>,
+    /// Repeat or cut the records to this many bytes
+    #[arg(long, default_value = "512MB", value_parser = parse_size)]
+    pub size: usize,
+    /// Take this many records, and not --size bytes
+    #[arg(long, value_name = "N", value_parser = positive(), conflicts_with = "size")]
+    pub rows: Option<usize>,
+    /// Measure only these stages
+    #[arg(long, value_delimiter = ',')]
+    pub stage: Vec<Stage>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub mapping: Mapping,
+    #[command(flatten)]
+    pub resources: Resources,
+    #[command(flatten)]
+    pub parquet: Parquet,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Stage {
+    /// Records to Arrow columns
+    Decode,
+}
+
+const FRAMINGS: [&str; 6] = ["delimited", "single", "u32be", "u32le", "grpc", "tfrecord"];
+
+/// What `convert` and `cat` read.
+#[derive(Args)]
+pub struct Source {
+    /// Files, folders, globs, or - for standard input; gzip and zstd are detected
+    #[arg(required = true, value_name = "INPUT", value_hint = ValueHint::AnyPath)]
+    pub inputs: Vec<PathBuf>,
+    /// Write the run's counts and times to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Write each bad row to this file, as a line of JSON with its bytes
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<PathBuf>,
+    /// How records are laid end to end [default: delimited, or tfrecord for .tfrecord files]
+    #[arg(long, help_heading = "Input", value_parser = one_of::<Framing>(FRAMINGS))]
+    pub framing: Option<Framing>,
+    /// Decode this binary column of a Parquet or Arrow input
+    #[arg(long, help_heading = "Input", value_name = "NAME")]
+    pub column: Option<String>,
+    /// Pass these other columns of the input through
+    #[arg(long, help_heading = "Input", value_name = "A,B", value_delimiter = ',')]
+    pub keep: Vec<String>,
+    /// Put the decoded fields under one struct column
+    #[arg(long, help_heading = "Input", value_name = "NAME")]
+    pub nest: Option<String>,
+    /// Refuse larger records; below 2GiB [default: 256MiB]
+    #[arg(long, help_heading = "Input", value_name = "SIZE", value_parser = parse_size)]
+    pub max_message_size: Option<usize>,
+    #[command(flatten)]
+    pub mapping: Mapping,
+    #[command(flatten)]
+    pub resources: Resources,
+}
+
+#[derive(Args)]
+#[group(requires = "schema")]
+#[command(next_help_heading = "Schema and columns")]
+pub struct Mapping {
+    /// A .proto file or a descriptor set
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
+    /// Also look for imports under this folder
+    #[arg(short = 'I', long = "include", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub includes: Vec<PathBuf>,
+    /// The records' message, by full or unique short name; optional if there is only one
+    #[arg(long, value_name = "NAME")]
+    pub message: Option<String>,
+    /// Decode only these paths
+    #[arg(long, value_name = "a.b,c", value_delimiter = ',')]
+    pub select: Vec<String>,
+    /// What precedes each message: confluent, or skip:N for N bytes
+    #[arg(long)]
+    pub envelope: Option<Envelope>,
+    /// What becomes of a bad row; null adds a _malformed column [default: fail]
+    #[arg(long, value_parser = one_of::<OnError>(["fail", "skip", "null"]))]
+    pub on_error: Option<OnError>,
+    /// Enums as their names or numbers [default: name]
+    #[arg(long, value_parser = one_of::<Enums>(["name", "number"]))]
+    pub enums: Option<Enums>,
+    /// Which absent optional fields get a default and not null [default: declared]
+    #[arg(long, value_parser = one_of::<Defaults>(["declared", "none", "all"]))]
+    pub defaults: Option<Defaults>,
+    /// Maps as maps, or as lists of key and value [default: map]
+    #[arg(long, value_parser = one_of::<Maps>(["map", "list"]))]
+    pub maps: Option<Maps>,
+    /// The type of Timestamp and Duration [default: us]
+    #[arg(long, value_parser = one_of::<TimeUnit>(["us", "ns", "struct"]))]
+    pub time_unit: Option<TimeUnit>,
+    /// How often a message type may occur on one path before it is kept as bytes [default: 2]
+    #[arg(long, value_name = "N")]
+    pub max_recursion: Option<u32>,
+    /// Any as type_url and value, or unpacked to JSON [default: struct]
+    #[arg(long, value_parser = one_of::<Any>(["struct", "json"]))]
+    pub any: Option<Any>,
+    /// Whose rules decide types and values [default: protobuf]
+    #[arg(long, value_parser = one_of::<Dialect>(["protobuf", "spark"]))]
+    pub dialect: Option<Dialect>,
+    /// An option of Spark's from_protobuf, under its own name; may be repeated
+    #[arg(long = "option", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    pub options: Vec<(String, String)>,
+    /// The Spark release to agree with [default: 4.3]
+    #[arg(long, value_name = "VERSION")]
+    pub spark_version: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Resources")]
+pub struct Resources {
+    /// Where to work: auto, cpu, gpu or gpu:N
+    #[arg(long, default_value = "auto")]
+    pub device: Device,
+    /// How many threads to work with [default: all cores]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    pub threads: Option<usize>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Parquet output")]
+pub struct Parquet {
+    /// How pages are compressed
+    #[arg(long, default_value = "snappy", value_parser = one_of::<Compression>(["snappy", "zstd", "none"]))]
+    pub compression: Compression,
+    /// The most rows in a row group
+    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = positive())]
+    pub row_group_rows: usize,
+    /// The most rows in a page
+    #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = positive())]
+    pub page_rows: usize,
+}
+
+/// Lists the choices in help and completions, and parses one with the library's own spelling.
+fn one_of<T>(choices: impl Into<PossibleValuesParser>) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = String> + Clone + Send + Sync + 'static,
+{
+    choices.into().try_map(|text| text.parse::<T>())
+}
+
+fn positive() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
+}
+
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    const UNITS: [(&str, usize); 7] = [
+        ("", 1),
+        ("k", 1_000),
+        ("m", 1_000_000),
+        ("g", 1_000_000_000),
+        ("ki", 1 << 10),
+        ("mi", 1 << 20),
+        ("gi", 1 << 30),
+    ];
+    let text = text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = UNITS.iter().find(|known| known.0 == unit.strip_suffix('b').unwrap_or(unit));
+    let bytes = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| (number * scale.1 as f64) as usize);
+    bytes.filter(|&bytes| bytes > 0).ok_or("write a size such as 4096, 512MB or 1.5GiB")
+}

@@ -1,0 +1,143 @@
+//! `bench`: the speed of each stage, on records held in memory.
+
+use std::time::{Duration, Instant};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt8Type;
+use arrow_array::{Array, LargeBinaryArray, builder::LargeBinaryBuilder};
+use clap::ValueEnum;
+use protolane::{Decoder, Device, Gpu};
+use protolane_io::{Limits, Progress, Records, find_inputs};
+use serde_json::json;
+
+use crate::args::{Bench, Stage};
+use crate::{BAD_DATA, Failure, Outcome, print};
+
+/// A stage runs at least this often after its warm-up, and then until it has had this much time.
+const LEAST_RUNS: usize = 5;
+const LEAST_TIME: Duration = Duration::from_millis(500);
+
+struct Figure {
+    stage: Stage,
+    device: Device,
+    bytes: usize,
+    seconds: f64,
+}
+
+pub fn run(args: &Bench) -> Outcome {
+    let threads = args.resources.threads.unwrap_or_else(rayon::current_num_threads);
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+    let gpu = match args.resources.device {
+        Device::Gpu(ordinal) => Some(Gpu::open(ordinal)?),
+        Device::Auto => Gpu::open(0).ok(),
+        _ => None,
+    };
+    let builder = args.mapping.required_builder()?;
+    let on_cpu = (!matches!(args.resources.device, Device::Gpu(_))).then_some(None);
+    let records = load(args)?;
+    let mut figures = Vec::new();
+    for gpu in on_cpu.into_iter().chain(gpu.as_ref().map(Some)) {
+        let decoder =
+            gpu.map_or(builder.clone().device(Device::Cpu), |gpu| builder.clone().gpu(gpu.clone())).build()?;
+        let device = gpu.map_or(Device::Cpu, |gpu| Device::Gpu(gpu.ordinal()));
+        for &stage in Stage::value_variants().iter().filter(|stage| args.stage.is_empty() || args.stage.contains(stage))
+        {
+            let (bytes, seconds) = match stage {
+                Stage::Decode => (records.values().len(), decode(&decoder, gpu, &records)?),
+            };
+            figures.push(Figure { stage, device, bytes, seconds });
+        }
+    }
+    print(&if args.json { as_json(&figures, threads) } else { as_table(&figures, threads) })
+}
+
+/// The inputs' records, repeated or cut to the size or count asked for.
+fn load(args: &Bench) -> Outcome<LargeBinaryArray> {
+    let limits = Limits { chunk: 64 << 20, record: 1 << 30 };
+    let is_enough = |rows: usize, bytes: usize| args.rows.map_or(bytes >= args.size, |wanted| rows >= wanted);
+    let (mut chunks, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    let mut records =
+        Records::new(find_inputs(&args.inputs)?, args.framing, Box::new(|_| Ok(())), limits, Progress::default());
+    while let Some(chunk) = records.next().filter(|_| !is_enough(rows, bytes)) {
+        chunks.extend(chunk?.records.map(|chunk| chunk.as_list_view::<i32>().clone()).inspect(|chunk| {
+            rows += chunk.len();
+            bytes += chunk.sizes().iter().map(|&size| size as usize).sum::<usize>();
+        }));
+    }
+    if bytes == 0 {
+        return Err(Failure { status: BAD_DATA, message: "the input has no bytes to measure".into() });
+    }
+    let each_record = chunks.iter().flat_map(|chunk| {
+        let values = chunk.values().as_primitive::<UInt8Type>().values();
+        chunk.offsets().iter().zip(chunk.sizes()).map(|(&start, &size)| &values[start as usize..][..size as usize])
+    });
+    let mut repeated = LargeBinaryBuilder::new();
+    for (count, record) in each_record.cycle().enumerate() {
+        if is_enough(count, repeated.values_slice().len()) {
+            break;
+        }
+        repeated.append_value(record);
+    }
+    Ok(repeated.finish())
+}
+
+/// On a GPU this starts and ends in device memory, and includes every allocation, launch and wait.
+fn decode(decoder: &Decoder, gpu: Option<&Gpu>, records: &LargeBinaryArray) -> Outcome<f64> {
+    let Some(gpu) = gpu else {
+        return median_seconds(|| decoder.decode(records)?.try_for_each(|batch| batch.map(drop)));
+    };
+    let records = gpu.upload(records)?;
+    median_seconds(|| {
+        decoder.decode_to_gpu(&records)?.try_for_each(|batch| batch.map(drop))?;
+        gpu.synchronize()
+    })
+}
+
+fn median_seconds(mut run: impl FnMut() -> protolane::Result<()>) -> Outcome<f64> {
+    run()?;
+    let mut times: Vec<Duration> = Vec::new();
+    while times.len() < LEAST_RUNS || times.iter().sum::<Duration>() < LEAST_TIME {
+        let started = Instant::now();
+        run()?;
+        times.push(started.elapsed());
+    }
+    times.sort();
+    Ok(times[times.len() / 2].as_secs_f64())
+}
+
+impl Figure {
+    fn stage(&self) -> String {
+        self.stage.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    fn gbps(&self) -> f64 {
+        self.bytes as f64 / self.seconds / 1e9
+    }
+}
+
+fn as_json(figures: &[Figure], threads: usize) -> String {
+    let objects = figures.iter().map(|figure| {
+        json!({
+            "stage": figure.stage(),
+            "device": figure.device.to_string(),
+            "engine": "table",
+            "threads": threads,
+            "bytes": figure.bytes,
+            "seconds": figure.seconds,
+            "gbps": figure.gbps(),
+        })
+    });
+    format!("{:#}\n", objects.collect::<serde_json::Value>())
+}
+
+fn as_table(figures: &[Figure], threads: usize) -> String {
+    let header = format!("{:<8} {:<6} {:>7} {:>9} {:>10} {:>8}\n", "stage", "device", "threads", "MB", "ms", "GB/s");
+    figures.iter().fold(header, |text, figure| {
+        let (stage, device, megabytes) = (figure.stage(), figure.device.to_string(), figure.bytes as f64 / 1e6);
+        format!(
+            "{text}{stage:<8} {device:<6} {threads:>7} {megabytes:>9.1} {:>10.3} {:>8.3}\n",
+            figure.seconds * 1e3,
+            figure.gbps()
+        )
+    })
+}

@@ -1,0 +1,134 @@
+//! `convert` and `cat`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressStyle};
+use protolane::{Output, Scan, ScanBuilder, ScanHandle, Stats};
+use protolane_io::{AtomicFile, IoError, find_inputs, is_same_file};
+use serde_json::json;
+
+use crate::args::{Cat, Convert, Source};
+use crate::{INTERRUPTED, Outcome, report};
+
+pub fn convert(args: &Convert) -> Outcome {
+    let started = Instant::now();
+    let parquet = &args.parquet;
+    let output = Output::new(&args.output).replace(args.force);
+    let output =
+        output.compression(parquet.compression).row_group_rows(parquet.row_group_rows).page_rows(parquet.page_rows);
+    let stats_file = stats_file(&args.source, Some(&args.output))?;
+    let scan = open(scan_builder(&args.source, args.force)?)?;
+    let bar = progress_bar(scan.handle());
+    let stats = scan.write_to(&output);
+    bar.finish_and_clear();
+    let stats = stats?;
+    report(&summary(&stats, &args.output, started.elapsed()));
+    conclude(&stats, stats_file, started)
+}
+
+pub fn cat(args: &Cat) -> Outcome {
+    let started = Instant::now();
+    let stats_file = stats_file(&args.source, None)?;
+    let scan = open(scan_builder(&args.source, args.force)?.limit(args.limit.unwrap_or(u64::MAX)))?;
+    conclude(&scan.write_json_lines(std::io::stdout())?, stats_file, started)
+}
+
+fn scan_builder(source: &Source, force: bool) -> Outcome<ScanBuilder> {
+    let mut scan = Scan::builder(&source.inputs).keep(&source.keep).replace_rejects(force);
+    if let Some(threads) = source.resources.threads {
+        // This fails only when the pool exists already, and nothing has used it yet.
+        let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+    }
+    if let Some(decoder) = source.mapping.builder()? {
+        scan = scan.decoder(decoder.device(source.resources.device).build()?);
+    }
+    macro_rules! pass {
+        ($($option:ident)+) => {$(
+            if let Some(value) = &source.$option {
+                scan = scan.$option(value.to_owned());
+            }
+        )+};
+    }
+    pass!(framing column nest max_message_size rejects);
+    Ok(scan)
+}
+
+/// Opens a scan that a signal cancels, so that its unfinished files are removed. A second signal ends the process.
+fn open(builder: ScanBuilder) -> Outcome<Scan> {
+    let scan = builder.open()?;
+    let mut handle = Some(scan.handle());
+    let _ = ctrlc::set_handler(move || {
+        handle.take().map_or_else(|| std::process::exit(INTERRUPTED.into()), |handle| handle.cancel())
+    });
+    Ok(scan)
+}
+
+/// Shows progress on standard error, if that is a terminal, until the bar is finished.
+fn progress_bar(scan: ScanHandle) -> ProgressBar {
+    let (bar, template) = match scan.total_bytes() {
+        Some(total) => (
+            ProgressBar::new(total),
+            "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left",
+        ),
+        None => (ProgressBar::new_spinner(), "{spinner} {decimal_bytes}, {decimal_bytes_per_sec}"),
+    };
+    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let shown = bar.clone();
+    std::thread::spawn(move || {
+        while !shown.is_hidden() && !shown.is_finished() {
+            shown.set_position(scan.bytes_read());
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    });
+    bar
+}
+
+fn summary(stats: &Stats, output: &Path, elapsed: Duration) -> String {
+    let count = |count: u64, what: &str| format!("{} {what}{}", HumanCount(count), if count == 1 { "" } else { "s" });
+    let (rows, size, seconds) = (count(stats.rows, "row"), DecimalBytes(stats.output_bytes), elapsed.as_secs_f64());
+    let met = [(stats.bad_rows, "bad row"), (stats.unknown_fields, "unknown field")];
+    let met: String = met.iter().filter(|met| met.0 > 0).map(|met| format!("; {}", count(met.0, met.1))).collect();
+    format!("wrote {rows} to {} ({size}) in {seconds:.2} s on {}{met}", output.display(), stats.device)
+}
+
+/// Starts the file of `--stats` before the work, so that a bad path costs nothing. It replaces no other file of the run.
+fn stats_file(source: &Source, output: Option<&PathBuf>) -> Outcome<Option<(AtomicFile, PathBuf)>> {
+    let Some(path) = &source.stats else { return Ok(None) };
+    let inputs = find_inputs(&source.inputs)?;
+    let mut others =
+        inputs.iter().flat_map(|input| &input.path).chain(output).chain(&source.rejects).chain(&source.mapping.schema);
+    if others.any(|other| is_same_file(path, other)) {
+        return Err(IoError::Usage(format!("--stats {} is also an input or another output", path.display())).into());
+    }
+    Ok(Some((AtomicFile::create(path, true)?, path.clone())))
+}
+
+fn conclude(stats: &Stats, file: Option<(AtomicFile, PathBuf)>, started: Instant) -> Outcome {
+    stats.warnings.iter().for_each(|warning| report(&format!("warning: {warning}")));
+    let Some((mut file, path)) = file else { return Ok(()) };
+    let document = json!({
+        "rows": stats.rows,
+        "bad_rows": stats.bad_rows,
+        "unknown_fields": stats.unknown_fields,
+        "unknown_bytes": stats.unknown_bytes,
+        "times_truncated": stats.times_truncated,
+        "strings_repaired": stats.strings_repaired,
+        "bytes": stats.record_bytes,
+        "output_bytes": stats.output_bytes,
+        "device": stats.device.to_string(),
+        "seconds": {
+            "read": stats.read_time.as_secs_f64(),
+            "decode": stats.decode_time.as_secs_f64(),
+            "write": stats.write_time.as_secs_f64(),
+            "total": started.elapsed().as_secs_f64(),
+        },
+        "kernel_launches": stats.kernel_launches,
+        "host_waits": stats.host_waits,
+        "rows_repaired_on_host": stats.host_rows,
+        "warnings": stats.warnings,
+    });
+    writeln!(file, "{document:#}").map_err(|error| IoError::file(path.display(), error))?;
+    Ok(file.commit().map(drop)?)
+}

@@ -1,0 +1,79 @@
+//! Files that appear under their name only when complete.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::{IoError, Result};
+
+/// A file that is written beside its destination, and removed if it is dropped before [`Self::commit`].
+#[derive(Debug)]
+pub struct AtomicFile {
+    writer: BufWriter<NamedTempFile>,
+    path: PathBuf,
+    replace: bool,
+    written: u64,
+}
+
+fn exists(path: &Path) -> IoError {
+    IoError::Usage(format!("{} exists; --force replaces it", path.display()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Whether two paths lead to one place, whether or not a file is there yet.
+pub fn is_same_file(first: &Path, second: &Path) -> bool {
+    let resolve = |path: &Path| {
+        path.canonicalize().ok().or_else(|| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?)))
+    };
+    resolve(first).is_some_and(|first| Some(first) == resolve(second))
+}
+
+impl AtomicFile {
+    /// Starts a file. Unless `replace` is set, an existing one is an error, now and at the commit.
+    pub fn create(path: &Path, replace: bool) -> Result<Self> {
+        match path.metadata() {
+            Ok(metadata) if !metadata.is_file() => {
+                return Err(IoError::Usage(format!("{} is not a regular file", path.display())));
+            }
+            Ok(_) if !replace => return Err(exists(path)),
+            _ => {}
+        }
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(
+            path.metadata().map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |old| old.permissions()),
+        );
+        // Through a link, the file that it points to is replaced.
+        let path = if path.is_symlink() { path.canonicalize().unwrap_or(path.to_owned()) } else { path.to_owned() };
+        let file = builder.prefix(".protolane-").suffix(".partial").tempfile_in(folder_of(&path));
+        let file = file
+            .map_err(|error| IoError::file(path.display(), format!("cannot write in its folder: {}", error.kind())))?;
+        Ok(Self { writer: BufWriter::with_capacity(1 << 16, file), path, replace, written: 0 })
+    }
+
+    /// Puts the file in place, and gives its size.
+    pub fn commit(self) -> Result<u64> {
+        let failed = |error| IoError::file(self.path.display(), error);
+        let file = self.writer.into_inner().map_err(|error| failed(error.into_error()))?;
+        file.as_file().sync_all().map_err(failed)?;
+        match if self.replace { file.persist(&self.path) } else { file.persist_noclobber(&self.path) } {
+            Ok(_) => Ok(self.written),
+            Err(error) if error.error.kind() == ErrorKind::AlreadyExists => Err(exists(&self.path)),
+            Err(error) => Err(failed(error.error)),
+        }
+    }
+}
+
+impl Write for AtomicFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes).inspect(|&count| self.written += count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}

@@ -1,0 +1,136 @@
+//! The ways that records are laid end to end.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use crate::Head;
+
+/// How records are laid end to end in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Framing {
+    /// Each follows its length as a varint, as `writeDelimitedTo` writes.
+    Delimited,
+    /// The file is one message.
+    Single,
+    /// Each follows its length in four big-endian bytes.
+    U32Be,
+    /// Each follows its length in four little-endian bytes.
+    U32Le,
+    /// gRPC's frames: a compression flag and a big-endian length.
+    Grpc,
+    /// TensorFlow's frames, whose checksums are verified.
+    TfRecord,
+}
+
+/// From the framing that random bytes are least likely to fit.
+const NAMES: [(Framing, &str); 6] = [
+    (Framing::TfRecord, "tfrecord"),
+    (Framing::Grpc, "grpc"),
+    (Framing::U32Be, "u32be"),
+    (Framing::U32Le, "u32le"),
+    (Framing::Delimited, "delimited"),
+    (Framing::Single, "single"),
+];
+
+impl FromStr for Framing {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let names = || NAMES.map(|(_, name)| name).join(", ");
+        NAMES
+            .iter()
+            .find(|known| known.1 == text)
+            .map(|known| known.0)
+            .ok_or_else(|| format!("`{text}` is not one of {}", names()))
+    }
+}
+
+impl fmt::Display for Framing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAMES.iter().find(|known| known.0 == *self).map_or("", |known| known.1))
+    }
+}
+
+/// What the first bytes of a frame say.
+pub(crate) struct Frame {
+    header: usize,
+    pub length: u64,
+    trailer: usize,
+    pub is_compressed: bool,
+}
+
+impl Frame {
+    /// The place of the record in the frame, and the frame's size. The length must have been checked against a limit.
+    pub fn extent(&self) -> (Range<usize>, usize) {
+        let end = self.header + self.length as usize;
+        (self.header..end, end + self.trailer)
+    }
+
+    /// Whether the record in the `whole` frame has the checksum that follows it, if one does.
+    pub fn is_intact(&self, whole: &[u8]) -> bool {
+        let (record, end) = self.extent();
+        self.trailer == 0 || whole[record.end..end] == masked_crc(&whole[record])
+    }
+}
+
+fn masked_crc(bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+}
+
+/// The frame that starts `bytes`, or `None` when more bytes are needed. `is_all` says that there are no more.
+#[inline]
+pub(crate) fn read_frame(framing: Framing, bytes: &[u8], is_all: bool) -> Result<Option<Frame>, String> {
+    let frame = |header: usize, length: u64| Frame { header, length, trailer: 0, is_compressed: false };
+    Ok(match (framing, bytes) {
+        (Framing::Delimited, _) => match bytes.iter().take(9).position(|&byte| byte < 0x80) {
+            Some(last) => Some(frame(
+                last + 1,
+                bytes[..=last].iter().rev().fold(0, |length, &byte| length << 7 | u64::from(byte & 0x7f)),
+            )),
+            None if bytes.len() >= 9 => return Err("its length is not a varint".into()),
+            None => None,
+        },
+        (Framing::Single, _) => is_all.then(|| frame(0, bytes.len() as u64)),
+        (Framing::U32Be, &[a, b, c, d, ..]) => Some(frame(4, u32::from_be_bytes([a, b, c, d]).into())),
+        (Framing::U32Le, &[a, b, c, d, ..]) => Some(frame(4, u32::from_le_bytes([a, b, c, d]).into())),
+        (Framing::Grpc, &[flag @ 2..=255, ..]) => return Err(format!("its compression flag is {flag}, not 0 or 1")),
+        (Framing::Grpc, &[flag, a, b, c, d, ..]) => {
+            Some(Frame { is_compressed: flag == 1, ..frame(5, u32::from_be_bytes([a, b, c, d]).into()) })
+        }
+        (Framing::TfRecord, _) => {
+            match bytes.split_first_chunk::<8>().and_then(|(length, rest)| Some((length, rest.first_chunk::<4>()?))) {
+                Some((length, checksum)) if masked_crc(length) == *checksum => {
+                    Some(Frame { trailer: 4, ..frame(12, u64::from_le_bytes(*length)) })
+                }
+                Some(_) => return Err("the checksum of its length is wrong".into()),
+                None => None,
+            }
+        }
+        _ => None,
+    })
+}
+
+/// The framing under which the first bytes of an input are whole frames of records that `is_message` accepts.
+pub fn fitting_framing(head: &Head, is_message: impl Fn(&[u8]) -> bool) -> Option<Framing> {
+    let fits = |framing: Framing| {
+        let (mut rest, mut good, mut bad) = (&head.bytes[..], 0, 0);
+        while !rest.is_empty() {
+            let Ok(frame) = read_frame(framing, rest, head.is_whole) else { return false };
+            let Some(frame) = frame.filter(|frame| frame.length <= rest.len() as u64 && frame.extent().1 <= rest.len())
+            else {
+                break;
+            };
+            let (record, size) = frame.extent();
+            match frame.is_compressed || is_message(&rest[record.clone()]) {
+                true => good += usize::from(!record.is_empty()),
+                false => bad += 1,
+            }
+            rest = &rest[size..];
+        }
+        let has_checksum = framing == Framing::TfRecord && head.bytes.len() >= 12;
+        has_checksum || (good > 4 * bad && (rest.is_empty() || !head.is_whole))
+    };
+    NAMES.iter().map(|known| known.0).find(|&framing| fits(framing))
+}

@@ -1,0 +1,253 @@
+//! Reads framed inputs as chunks of records, in bounded memory. Records stay where they were read.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+
+use arrow_array::{ListViewArray, UInt8Array};
+use arrow_schema::{DataType, Field};
+
+use crate::framing::{Frame, read_frame};
+use crate::stream::{self, Codec, Opened};
+use crate::{Chunk, Framing, Head, Input, IoError, Origin, Progress, Result};
+
+/// The most to ask of a stream at once.
+const READ_BYTES: usize = 1 << 20;
+/// A pipe that gives less than this is trickling, and what has come is passed on at once.
+const TRICKLE_BYTES: usize = 2 << 10;
+/// A record weighs at least this much toward the size of a chunk.
+const RECORD_WEIGHT: usize = 32;
+
+/// Sizes in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// About how large a chunk is.
+    pub chunk: usize,
+    /// The largest record, which must be below 2 GiB.
+    pub record: usize,
+}
+
+/// Looks at an input whose framing was not given, and may refuse it.
+type Vet = Box<dyn Fn(&Head) -> Result<()> + Send>;
+
+/// The records of some inputs, in order. After an error there are no more.
+pub struct Records {
+    inputs: VecDeque<Input>,
+    framing: Option<Framing>,
+    vet: Vet,
+    limits: Limits,
+    progress: Progress,
+    current: Option<Current>,
+    /// Bytes of the current input that the last chunk did not frame.
+    unframed: Vec<u8>,
+    /// Comes after the records before it.
+    error: Option<IoError>,
+}
+
+struct Current {
+    opened: Opened,
+    framing: Framing,
+    is_pipe: bool,
+    is_drained: bool,
+    /// The next record's number and position.
+    row: u64,
+    offset: u64,
+}
+
+/// A chunk in the making.
+#[derive(Default)]
+struct Filling {
+    bytes: Vec<u8>,
+    /// Where the bytes that are not framed yet start.
+    framed: usize,
+    starts: Vec<i32>,
+    sizes: Vec<i32>,
+    offsets: Vec<u64>,
+    origins: Vec<Origin>,
+    damaged: Vec<(usize, String)>,
+    /// Records that were compressed one by one, and their indexes. They go after `bytes`.
+    inflated: Vec<u8>,
+    inflated_rows: Vec<usize>,
+}
+
+impl Records {
+    /// With no `framing`, each input's name decides, and `vet` is asked about it.
+    pub fn new(inputs: Vec<Input>, framing: Option<Framing>, vet: Vet, limits: Limits, progress: Progress) -> Self {
+        Self { inputs: inputs.into(), framing, vet, limits, progress, current: None, unframed: Vec::new(), error: None }
+    }
+
+    fn open(&self, input: &Input) -> Result<Current> {
+        let is_tfrecord = input.has_extension("tfrecord") || input.has_extension("tfrecords");
+        let framing = self.framing.unwrap_or(if is_tfrecord { Framing::TfRecord } else { Framing::Delimited });
+        let opened = stream::open(input, Some(framing), &self.progress)?;
+        if self.framing.is_none() {
+            (self.vet)(&opened.head)?;
+        }
+        Ok(Current { opened, framing, is_pipe: input.size.is_none(), is_drained: false, row: 0, offset: 0 })
+    }
+
+    fn fill(&mut self, chunk: &mut Filling) -> Result<()> {
+        while !chunk.is_full(self.limits) {
+            let next = self.current.take().map(Ok).or_else(|| self.inputs.pop_front().map(|input| self.open(&input)));
+            let Some(mut current) = next.transpose()? else { break };
+            chunk.origins.push(Origin {
+                head: current.opened.head.clone(),
+                index: chunk.starts.len(),
+                row: current.row,
+            });
+            if !current.fill(chunk, self.limits)? {
+                self.current = Some(current);
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Iterator for Records {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Result<Chunk>> {
+        let mut chunk = Filling::default();
+        if self.error.is_none() {
+            chunk.bytes.reserve(self.limits.chunk + 2 * READ_BYTES);
+            chunk.bytes.extend(std::mem::take(&mut self.unframed));
+            self.error = self.fill(&mut chunk).err();
+        }
+        if chunk.starts.is_empty() {
+            self.inputs.clear();
+            return self.error.take().map(Err);
+        }
+        self.unframed = chunk.bytes.split_off(chunk.framed);
+        Some(Ok(chunk.finish()))
+    }
+}
+
+impl Current {
+    /// Adds records to `chunk`, and returns whether the input has ended.
+    fn fill(&mut self, chunk: &mut Filling, limits: Limits) -> Result<bool> {
+        let mut is_trickling = false;
+        loop {
+            let rest = &chunk.bytes[chunk.framed..];
+            if self.is_drained && rest.is_empty() && (self.framing != Framing::Single || self.row > 0) {
+                return Ok(true);
+            }
+            let frame = read_frame(self.framing, rest, self.is_drained).map_err(|cause| self.broken(cause))?;
+            let length = frame
+                .as_ref()
+                .map_or(if self.framing == Framing::Single { rest.len() as u64 } else { 0 }, |frame| frame.length);
+            if length > limits.record as u64 {
+                return Err(self.broken(too_long(length, frame.is_some(), limits)));
+            }
+            // Chunks have 32-bit offsets, so a large record starts one of its own.
+            if chunk.is_full(limits) || (!chunk.starts.is_empty() && length > limits.chunk as u64) {
+                return Ok(false);
+            }
+            match frame {
+                Some(frame) if frame.extent().1 <= rest.len() => self.take(&frame, chunk, limits),
+                Some(frame) if self.is_drained => {
+                    return Err(self.broken(format!(
+                        "the input ends {} bytes short of a record of {length}",
+                        frame.extent().1 - rest.len()
+                    )));
+                }
+                None if self.is_drained => return Err(self.broken("the input ends inside its header".into())),
+                _ if is_trickling && !chunk.starts.is_empty() => return Ok(false),
+                _ => is_trickling = self.read(&mut chunk.bytes)? < TRICKLE_BYTES && self.is_pipe,
+            }
+        }
+    }
+
+    /// Appends one read's worth. Memory grows with the bytes that come, never with a length that a frame claims.
+    fn read(&mut self, bytes: &mut Vec<u8>) -> Result<usize> {
+        let before = bytes.len();
+        let outcome = if self.is_pipe {
+            bytes.resize(before + READ_BYTES / 16, 0);
+            let outcome = self.opened.bytes.read(&mut bytes[before..]);
+            bytes.truncate(before + *outcome.as_ref().unwrap_or(&0));
+            outcome
+        } else {
+            self.opened.bytes.by_ref().take(READ_BYTES as u64).read_to_end(bytes)
+        };
+        match outcome {
+            Ok(count) => self.is_drained = count == 0,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if self.opened.is_compressed => {
+                return Err(self.broken(format!("the compressed data is damaged or cut short ({error})")));
+            }
+            Err(error) => return Err(IoError::file(&self.opened.head.name, error)),
+        }
+        Ok(bytes.len() - before)
+    }
+
+    #[inline]
+    fn take(&mut self, frame: &Frame, chunk: &mut Filling, limits: Limits) {
+        let ((record, size), whole) = (frame.extent(), &chunk.bytes[chunk.framed..]);
+        let (index, mut place) = (chunk.starts.len(), chunk.framed + record.start..chunk.framed + record.end);
+        if !frame.is_intact(whole) {
+            chunk.damaged.push((index, "the record does not match its TFRecord checksum".into()));
+        } else if frame.is_compressed {
+            let start = chunk.inflated.len();
+            match inflate(
+                &whole[record],
+                limits.record.min(i32::MAX as usize - start - chunk.bytes.len()),
+                &mut chunk.inflated,
+            ) {
+                Ok(()) => {
+                    place = start..chunk.inflated.len();
+                    chunk.inflated_rows.push(index);
+                }
+                Err(cause) => {
+                    chunk.inflated.truncate(start);
+                    chunk.damaged.push((index, format!("the compressed gRPC message {cause}")));
+                }
+            }
+        }
+        chunk.starts.push(place.start as i32);
+        chunk.sizes.push(place.len() as i32);
+        chunk.offsets.push(self.offset);
+        chunk.framed += size;
+        self.offset += size as u64;
+        self.row += 1;
+    }
+
+    fn broken(&self, cause: String) -> IoError {
+        IoError::Frame { head: self.opened.head.clone(), offset: self.offset, rows: self.row, cause }
+    }
+}
+
+fn too_long(length: u64, is_exact: bool, limits: Limits) -> String {
+    let size = if is_exact { format!("has {length} bytes, more") } else { "has more bytes".into() };
+    format!("its record {size} than the limit of {} (--max-message-size)", limits.record)
+}
+
+/// gRPC names its codec in a header that a file does not have, so the contents decide.
+fn inflate(stored: &[u8], limit: usize, out: &mut Vec<u8>) -> std::result::Result<(), String> {
+    let reader = Codec::by_magic(stored).unwrap_or(Codec::Zlib).reader(stored);
+    match reader.and_then(|reader| reader.take(limit as u64 + 1).read_to_end(out)) {
+        Ok(size) if size <= limit => Ok(()),
+        Ok(_) => Err(format!("has more bytes than the limit of {limit} (--max-message-size)")),
+        Err(error) => Err(format!("is not valid gzip, deflate or zstd ({error})")),
+    }
+}
+
+impl Filling {
+    fn is_full(&self, limits: Limits) -> bool {
+        (self.framed + self.inflated.len()).max(self.starts.len() * RECORD_WEIGHT) >= limits.chunk
+    }
+
+    fn finish(mut self) -> Chunk {
+        self.inflated_rows.iter().for_each(|&index| self.starts[index] += self.bytes.len() as i32);
+        self.bytes.extend(self.inflated);
+        let (item, bytes) =
+            (Arc::new(Field::new_list_field(DataType::UInt8, false)), Arc::new(UInt8Array::from(self.bytes)));
+        let records = ListViewArray::new(item, self.starts.into(), self.sizes.into(), bytes, None);
+        Chunk {
+            records: Some(Arc::new(records)),
+            kept: None,
+            origins: self.origins,
+            offsets: self.offsets,
+            damaged: self.damaged,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The options of a decoder.
+
+use protolane_plan::{Options, Plan};
+
+use crate::error::Public;
+use crate::{Any, Decoder, Defaults, Device, Dialect, Enums, Envelope, Gpu, Maps, OnError, Result, Schema, TimeUnit};
+
+/// Chooses a message and how it maps to columns. Made by [`Decoder::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DecoderBuilder {
+    pub(crate) schema: Schema,
+    pub(crate) options: Options,
+    pub(crate) device: Device,
+    pub(crate) gpu: Option<Gpu>,
+    pub(crate) threads: Option<usize>,
+}
+
+impl DecoderBuilder {
+    /// The rows' message, by its full or unique short name. Optional when the schema has one top-level message.
+    pub fn message(mut self, name: impl Into<String>) -> Self {
+        self.options.message = Some(name.into());
+        self
+    }
+
+    /// Decodes only these dotted paths. Columns keep their declared order.
+    pub fn select(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.select.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Whose rules decide types and values.
+    pub fn dialect(mut self, dialect: Dialect) -> Self {
+        self.options.dialect = dialect;
+        self
+    }
+
+    /// What becomes of a bad row.
+    pub fn on_error(mut self, on_error: OnError) -> Self {
+        self.options.on_error = Some(on_error);
+        self
+    }
+
+    /// What precedes the message in each row.
+    pub fn envelope(mut self, envelope: Envelope) -> Self {
+        self.options.envelope = envelope;
+        self
+    }
+
+    /// The column type of enums, in the protobuf dialect.
+    pub fn enums(mut self, enums: Enums) -> Self {
+        self.options.enums = Some(enums);
+        self
+    }
+
+    /// The value of absent scalars that have explicit presence, in the protobuf dialect.
+    pub fn defaults(mut self, defaults: Defaults) -> Self {
+        self.options.defaults = Some(defaults);
+        self
+    }
+
+    /// The column type of maps, in the protobuf dialect.
+    pub fn maps(mut self, maps: Maps) -> Self {
+        self.options.maps = Some(maps);
+        self
+    }
+
+    /// The column type of `Timestamp` and `Duration`, in the protobuf dialect.
+    pub fn time_unit(mut self, unit: TimeUnit) -> Self {
+        self.options.time_unit = Some(unit);
+        self
+    }
+
+    /// How often a message type may occur on one path before it is kept as bytes, in the protobuf dialect. Default: 2.
+    pub fn max_recursion(mut self, occurrences: u32) -> Self {
+        self.options.max_recursion = Some(occurrences);
+        self
+    }
+
+    /// The column type of `Any`, in the protobuf dialect.
+    pub fn any(mut self, any: Any) -> Self {
+        self.options.any = Some(any);
+        self
+    }
+
+    /// An option of Spark's `from_protobuf`, under Spark's name for it, in the Spark dialect.
+    pub fn spark_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.spark_options.push((key.into(), value.into()));
+        self
+    }
+
+    /// The Spark release to agree with, in the Spark dialect. Default: `4.3`.
+    pub fn spark_version(mut self, version: impl Into<String>) -> Self {
+        self.options.spark_version = Some(version.into());
+        self
+    }
+
+    /// Where decoding runs.
+    pub fn device(mut self, device: Device) -> Self {
+        (self.device, self.gpu) = (device, None);
+        self
+    }
+
+    /// Decodes on this GPU, and queues all work on its stream.
+    pub fn gpu(mut self, gpu: Gpu) -> Self {
+        (self.device, self.gpu) = (Device::Gpu(gpu.ordinal()), Some(gpu));
+        self
+    }
+
+    /// The most threads that one call uses. Default: one for each core.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Plans the decoding. This fails when a GPU was asked for and none is usable.
+    pub fn build(self) -> Result<Decoder> {
+        Decoder::new(Plan::new(&self.schema.0, &self.options).public()?, self)
+    }
+}

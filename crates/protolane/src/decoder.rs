@@ -1,0 +1,189 @@
+//! The decoder, and its choice of device.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::{Array, StructArray};
+use arrow_schema::Fields;
+use protolane_decode::cpu::CpuDecoder;
+use protolane_decode::gpu::{GpuDecoder, GpuRows};
+use protolane_decode::{HostRows, reference};
+use protolane_plan::{BadRows, Options, Plan};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::batches::Engine;
+use crate::error::Public;
+use crate::{BadRow, Batches, DecoderBuilder, Device, Error, ErrorKind, Gpu, GpuArray, OnError, Result, Schema};
+
+/// Under [`Device::Auto`], host data goes to a GPU when each thread would have more than this to decode.
+const GPU_BYTES_PER_THREAD: u64 = 1 << 30;
+
+/// Serialized messages, one to a row: a binary, large binary or binary view array, or a list of bytes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Rows<'a> {
+    /// In host memory.
+    Host(&'a dyn Array),
+    /// In device memory.
+    Gpu(&'a GpuArray),
+}
+
+impl<'a, A: Array> From<&'a A> for Rows<'a> {
+    fn from(array: &'a A) -> Self {
+        Self::Host(array)
+    }
+}
+
+impl<'a> From<&'a dyn Array> for Rows<'a> {
+    fn from(array: &'a dyn Array) -> Self {
+        Self::Host(array)
+    }
+}
+
+impl<'a> From<&'a GpuArray> for Rows<'a> {
+    fn from(array: &'a GpuArray) -> Self {
+        Self::Gpu(array)
+    }
+}
+
+/// Decodes rows of one message type. It can be reused, and shared between threads; clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Decoder(pub(crate) Arc<Shared>);
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub plan: Arc<Plan>,
+    pub cpu: CpuDecoder,
+    device: Device,
+    gpu: OnceLock<Result<Arc<OnGpu>>>,
+    /// `None` for the global pool.
+    pool: Option<ThreadPool>,
+}
+
+#[derive(Debug)]
+pub(crate) struct OnGpu {
+    pub gpu: Gpu,
+    pub decoder: GpuDecoder,
+}
+
+impl Decoder {
+    /// Starts choosing the options of a decoder for one of `schema`'s messages.
+    pub fn builder(schema: &Schema) -> DecoderBuilder {
+        DecoderBuilder {
+            schema: schema.clone(),
+            options: Options::default(),
+            device: Device::Auto,
+            gpu: None,
+            threads: None,
+        }
+    }
+
+    pub(crate) fn new(plan: Plan, builder: DecoderBuilder) -> Result<Self> {
+        let pool = builder.threads.map(|threads| match threads {
+            0 => Err(Error::usage("the number of threads must be at least 1")),
+            _ => ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::usage),
+        });
+        let (plan, pool) = (Arc::new(plan), pool.transpose()?);
+        let decoder = Self(Arc::new(Shared {
+            cpu: CpuDecoder::new(plan.clone()),
+            plan,
+            device: builder.device,
+            gpu: OnceLock::new(),
+            pool,
+        }));
+        if let Device::Gpu(_) = builder.device {
+            decoder.on_gpu(builder.gpu.as_ref())?;
+        }
+        Ok(decoder)
+    }
+
+    /// The columns of every batch.
+    pub fn fields(&self) -> &Fields {
+        &self.0.plan.columns
+    }
+
+    /// What becomes of a bad row, whether that was set directly or through Spark's `mode`.
+    pub fn on_error(&self) -> OnError {
+        match self.0.plan.on_error {
+            BadRows::Fail => OnError::Fail,
+            BadRows::Null => OnError::Null,
+            BadRows::Skip => OnError::Skip,
+        }
+    }
+
+    /// Decodes `rows` into batches in host memory. Each batch is made when the iterator is asked for it.
+    pub fn decode<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<Batches<StructArray>> {
+        let rows = rows.into();
+        let gpu = match rows {
+            Rows::Host(array) => self.gpu_for(array.to_data().get_slice_memory_size().unwrap_or(0) as u64)?,
+            Rows::Gpu(_) if self.0.device == Device::Cpu => None,
+            Rows::Gpu(array) => Some(self.on_gpu(Some(&array.gpu))?),
+        };
+        Ok(Batches::on_host(self.engine(rows, gpu)?))
+    }
+
+    /// Decodes `rows` into batches in device memory: on the decoder's GPU, or else that of `rows`, or else the first.
+    pub fn decode_to_gpu<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<Batches<GpuArray>> {
+        let rows = rows.into();
+        let on_gpu = self.on_gpu(if let Rows::Gpu(array) = rows { Some(&array.gpu) } else { None })?;
+        let gpu = on_gpu.gpu.clone();
+        Ok(Batches::on_gpu(self.engine(rows, Some(on_gpu).filter(|_| self.0.device != Device::Cpu))?, gpu))
+    }
+
+    /// What is wrong with one serialized message, if anything. The result's row number is 0.
+    pub fn explain(&self, row: &[u8]) -> Option<BadRow> {
+        reference::explain(&self.0.plan, row).map(|fault| BadRow::new(0, fault))
+    }
+
+    /// The GPU to use for this many bytes of host data, if any.
+    pub(crate) fn gpu_for(&self, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
+        match self.0.device {
+            Device::Gpu(_) => self.on_gpu(None).map(Some),
+            Device::Auto if bytes / self.threads() as u64 > GPU_BYTES_PER_THREAD => Ok(self.on_gpu(None).ok()),
+            _ => Ok(None),
+        }
+    }
+
+    /// The decoder's GPU. The first call settles which: `preferred`, if that is given.
+    fn on_gpu(&self, preferred: Option<&Gpu>) -> Result<Arc<OnGpu>> {
+        let open = || {
+            let ordinal = if let Device::Gpu(ordinal) = self.0.device { ordinal } else { 0 };
+            let no_gpu = |error: Error| Error::new(ErrorKind::NoGpu, format!("no GPU can be used: {error}"));
+            let gpu = preferred.cloned().map_or_else(|| Gpu::open(ordinal).map_err(no_gpu), Ok)?;
+            Ok(Arc::new(OnGpu { decoder: GpuDecoder::new(self.0.plan.clone(), &gpu.0).public()?, gpu }))
+        };
+        self.0.gpu.get_or_init(open).clone()
+    }
+
+    pub(crate) fn engine(&self, rows: Rows, gpu: Option<Arc<OnGpu>>) -> Result<Engine> {
+        let host_rows = |array: &dyn Array| HostRows::new(array).public();
+        match (rows, gpu) {
+            (Rows::Host(array), None) => Ok(Engine::cpu(self, host_rows(array)?)),
+            (Rows::Gpu(array), None) => Ok(Engine::cpu(self, host_rows(&array.to_host()?)?)),
+            (Rows::Host(array), Some(on_gpu)) => {
+                Ok(Engine::gpu(self, on_gpu, GpuRows::from_host(host_rows(array)?), false))
+            }
+            (Rows::Gpu(array), Some(on_gpu)) if array.gpu.ordinal() != on_gpu.gpu.ordinal() => Err(Error::usage(
+                format!("the rows are on gpu:{}, and the decoder on gpu:{}", array.gpu.ordinal(), on_gpu.gpu.ordinal()),
+            )),
+            (Rows::Gpu(array), Some(on_gpu)) => {
+                let is_foreign = !array.gpu.0.is_same_queue(&on_gpu.gpu.0);
+                if is_foreign {
+                    array.gpu.synchronize()?;
+                }
+                Ok(Engine::gpu(self, on_gpu, GpuRows::from_device(array.array.clone()).public()?, is_foreign))
+            }
+        }
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.0.pool.as_ref().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
+    }
+
+    /// Runs `work`, so that its parallel parts use the decoder's threads.
+    pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.0.pool {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    }
+}

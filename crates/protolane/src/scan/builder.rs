@@ -1,0 +1,190 @@
+//! The options of a scan, and opening its inputs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_schema::Schema;
+use protolane_io::{Chunk, Framing, Limits, Progress, Records, Tables, find_inputs, is_same_file};
+use protolane_plan::near_matches;
+
+use super::layout::Layout;
+use super::reader::Reader;
+use super::rejects::Rejects;
+use super::{Scan, ScanHandle, hints};
+use crate::error::Public;
+use crate::{Decoder, Device, Error, Result, Stats};
+
+const DEFAULT_MESSAGE_BYTES: usize = 256 << 20;
+const CPU_CHUNK_BYTES_PER_THREAD: usize = 8 << 20;
+const MOST_CHUNK_BYTES: usize = 128 << 20;
+
+/// Chooses how files are read. Made by [`Scan::builder`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ScanBuilder {
+    inputs: Vec<PathBuf>,
+    decoder: Option<Decoder>,
+    framing: Option<Framing>,
+    column: Option<String>,
+    keep: Vec<String>,
+    nest: Option<String>,
+    max_message_size: Option<usize>,
+    rejects: Option<PathBuf>,
+    replace_rejects: bool,
+    limit: Option<u64>,
+}
+
+impl ScanBuilder {
+    pub(super) fn new(inputs: Vec<PathBuf>) -> Self {
+        Self { inputs, ..Self::default() }
+    }
+
+    /// Decodes the records. Without a decoder, the inputs must be Parquet or Arrow files, and are read as they are.
+    pub fn decoder(mut self, decoder: Decoder) -> Self {
+        self.decoder = Some(decoder);
+        self
+    }
+
+    /// How records are laid end to end. Default: [`Framing::TfRecord`] for `.tfrecord` files, else delimited.
+    pub fn framing(mut self, framing: Framing) -> Self {
+        self.framing = Some(framing);
+        self
+    }
+
+    /// Takes the records from this binary column of Parquet or Arrow inputs.
+    pub fn column(mut self, name: impl Into<String>) -> Self {
+        self.column = Some(name.into());
+        self
+    }
+
+    /// Passes these columns of Parquet or Arrow inputs through, ahead of the decoded ones.
+    pub fn keep(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.keep.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Puts the decoded fields under one struct column, which is null for null and bad rows.
+    pub fn nest(mut self, name: impl Into<String>) -> Self {
+        self.nest = Some(name.into());
+        self
+    }
+
+    /// The largest record to accept, below 2 GiB. Default: 256 MiB.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.max_message_size = Some(bytes);
+        self
+    }
+
+    /// Writes each bad row to this file as a line of JSON, with its bytes. The file appears when the scan ends.
+    pub fn rejects(mut self, path: impl Into<PathBuf>) -> Self {
+        self.rejects = Some(path.into());
+        self
+    }
+
+    /// Whether the file of rejects may replace an existing one. Default: no.
+    pub fn replace_rejects(mut self, replace: bool) -> Self {
+        self.replace_rejects = replace;
+        self
+    }
+
+    /// Stops after this many rows of result.
+    pub fn limit(mut self, rows: u64) -> Self {
+        self.limit = Some(rows);
+        self
+    }
+
+    /// Finds the inputs, settles the columns, and starts reading.
+    pub fn open(self) -> Result<Scan> {
+        let record_limit = self.check()?;
+        let inputs = find_inputs(&self.inputs).public()?;
+        let mut taken: Vec<PathBuf> = inputs.iter().filter_map(|input| input.path.clone()).collect();
+        let rejects = self.rejects.as_deref().map(|path| {
+            refuse_if_taken(path, &taken)?;
+            taken.push(path.to_owned());
+            Rejects::create(path, self.replace_rejects)
+        });
+        let rejects = rejects.transpose()?;
+        let total_bytes = inputs.iter().map(|input| input.size).sum::<Option<u64>>();
+        let gpu = self.decoder.as_ref().map(|decoder| decoder.gpu_for(total_bytes.unwrap_or(0))).transpose()?.flatten();
+        let threads = self.decoder.as_ref().map_or_else(rayon::current_num_threads, Decoder::threads);
+        let chunk = match (&gpu, self.limit) {
+            (_, Some(_)) => CPU_CHUNK_BYTES_PER_THREAD / 8,
+            (Some(_), _) => MOST_CHUNK_BYTES,
+            (None, _) => MOST_CHUNK_BYTES.min(threads * CPU_CHUNK_BYTES_PER_THREAD),
+        };
+
+        let progress = Progress::default();
+        let (kept, chunks): (_, Box<dyn Iterator<Item = protolane_io::Result<Chunk>> + Send>) =
+            match (&self.decoder, &self.column) {
+                (Some(decoder), None) => {
+                    let decoder = decoder.clone();
+                    let vet = Box::new(move |head: &_| hints::vet_framing(&decoder, head));
+                    let limits = Limits { chunk, record: record_limit };
+                    (
+                        Arc::new(Schema::empty()),
+                        Box::new(Records::new(inputs, self.framing, vet, limits, progress.clone())),
+                    )
+                }
+                _ => {
+                    let suggest = |name: &str, names: &[&str]| near_matches(name, names.iter().copied());
+                    let tables = Tables::new(inputs, self.column.clone(), self.keep, suggest, chunk, progress.clone())
+                        .public()?;
+                    (tables.kept(), Box::new(tables))
+                }
+            };
+        let layout = Layout::new(kept, self.decoder.as_ref(), self.nest)?;
+        let stats = Stats {
+            device: gpu.as_ref().map_or(Device::Cpu, |on_gpu| Device::Gpu(on_gpu.gpu.ordinal())),
+            ..Stats::default()
+        };
+        Ok(Scan {
+            reader: Reader::start(chunks)?,
+            handle: ScanHandle { progress, total_bytes, cancelled: Arc::default() },
+            decoder: self.decoder,
+            gpu,
+            layout,
+            rejects,
+            taken,
+            record_limit,
+            rows_left: self.limit.unwrap_or(u64::MAX),
+            current: None,
+            stats,
+            first_bad_row: None,
+            is_done: false,
+        })
+    }
+
+    /// Refuses options that do not go together, and gives the limit on a record's size.
+    fn check(&self) -> Result<usize> {
+        let (decodes, has_column) = (self.decoder.is_some(), self.column.is_some());
+        let limit = self.max_message_size.unwrap_or(DEFAULT_MESSAGE_BYTES);
+        let refusals = [
+            (self.inputs.is_empty(), "there is no input"),
+            (!decodes && has_column, "--column needs --schema, to decode it with"),
+            (
+                !decodes && (self.framing.is_some() || self.nest.is_some() || self.rejects.is_some()),
+                "--framing, --nest and --rejects need --schema",
+            ),
+            (decodes && !has_column && !self.keep.is_empty(), "--keep needs --column, and a Parquet or Arrow input"),
+            (
+                has_column && self.framing.is_some(),
+                "--framing does not apply to --column, whose every value is one record",
+            ),
+            (limit == 0 || limit > i32::MAX as usize, "--max-message-size must be above 0 and below 2 GiB"),
+        ];
+        // A record shares 31 bits of offsets with its frame.
+        refusals
+            .iter()
+            .find(|refusal| refusal.0)
+            .map_or(Ok(limit.min(i32::MAX as usize - 128)), |refusal| Err(Error::usage(refusal.1)))
+    }
+}
+
+pub(super) fn refuse_if_taken(path: &Path, taken: &[PathBuf]) -> Result<()> {
+    match taken.iter().any(|other| is_same_file(path, other)) {
+        true => {
+            Err(Error::usage(format!("{} is also an input or another output; write somewhere else", path.display())))
+        }
+        false => Ok(()),
+    }
+}

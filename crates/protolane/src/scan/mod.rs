@@ -1,0 +1,195 @@
+//! Streams files through a decoder, in bounded memory.
+
+mod builder;
+mod hints;
+mod layout;
+mod reader;
+mod records;
+mod rejects;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+pub use builder::ScanBuilder;
+use layout::Layout;
+use protolane_io::{IoError, Progress, write_json_lines};
+use reader::Reader;
+use records::Current;
+use rejects::Rejects;
+
+use crate::decoder::OnGpu;
+use crate::error::IntoError;
+use crate::{Decoder, Error, ErrorKind, Output, Result, Stats};
+
+/// The rows of some files, as record batches in input order. After an error there are no more.
+pub struct Scan {
+    decoder: Option<Decoder>,
+    gpu: Option<Arc<OnGpu>>,
+    layout: Layout,
+    reader: Reader,
+    handle: ScanHandle,
+    rejects: Option<Rejects>,
+    /// The files that no output may replace.
+    taken: Vec<PathBuf>,
+    record_limit: usize,
+    rows_left: u64,
+    current: Option<Current>,
+    stats: Stats,
+    first_bad_row: Option<String>,
+    is_done: bool,
+}
+
+/// Follows or stops a [`Scan`] from another thread.
+#[derive(Clone, Debug)]
+pub struct ScanHandle {
+    progress: Progress,
+    total_bytes: Option<u64>,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl ScanHandle {
+    /// How many bytes of the inputs, as they are stored, have been read.
+    pub fn bytes_read(&self) -> u64 {
+        self.progress.bytes()
+    }
+
+    /// The size of all inputs, unless one is a pipe.
+    pub fn total_bytes(&self) -> Option<u64> {
+        self.total_bytes
+    }
+
+    /// Makes the scan end soon with [`ErrorKind::Cancelled`], leaving no output.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.cancelled.load(Relaxed) { Err(Error::new(ErrorKind::Cancelled, "interrupted")) } else { Ok(()) }
+    }
+}
+
+impl Scan {
+    /// Starts choosing how to read `inputs`: files, folders, globs, or `-` for standard input, plain or compressed
+    /// with gzip or zstd.
+    pub fn builder(inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> ScanBuilder {
+        ScanBuilder::new(inputs.into_iter().map(Into::into).collect())
+    }
+
+    /// The columns of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.layout.schema.clone()
+    }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> ScanHandle {
+        self.handle.clone()
+    }
+
+    /// The counts so far.
+    pub fn stats(&self) -> Stats {
+        Stats { warnings: hints::warnings(&self.stats, self.first_bad_row.as_deref()), ..self.stats.clone() }
+    }
+
+    /// Writes all rows to a file, which appears under its name only when it is complete.
+    pub fn write_to(mut self, output: &Output) -> Result<Stats> {
+        builder::refuse_if_taken(output.path(), &self.taken)?;
+        let mut sink = output.create(self.schema())?;
+        let decoder = self.decoder.clone();
+        while let Some(batch) = self.next_batch()? {
+            let started = Instant::now();
+            install(decoder.as_ref(), || sink.write(batch))?;
+            self.stats.write_time += started.elapsed();
+        }
+        let started = Instant::now();
+        let file = install(decoder.as_ref(), || sink.finish())?;
+        self.handle.check()?;
+        // The rejects go first: an output without them would have lost rows.
+        self.commit_rejects()?;
+        self.stats.output_bytes = file.commit().map_err(IntoError::into_error)?;
+        self.stats.write_time += started.elapsed();
+        Ok(self.stats())
+    }
+
+    /// Writes all rows as JSON lines. A closed pipe ends the scan early, and is no error.
+    pub fn write_json_lines(mut self, mut out: impl Write + Send) -> Result<Stats> {
+        while let Some(batch) = self.next_batch()? {
+            match install(self.decoder.as_ref(), || write_json_lines(&batch, &mut out).and_then(|()| out.flush())) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+                outcome => {
+                    outcome.map_err(|error| Error::new(ErrorKind::Io, format!("cannot write the rows: {error}")))?
+                }
+            }
+        }
+        self.commit_rejects()?;
+        Ok(self.stats())
+    }
+
+    fn commit_rejects(&mut self) -> Result<()> {
+        self.rejects.take().map_or(Ok(()), Rejects::commit)
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        while self.rows_left > 0 {
+            self.handle.check()?;
+            let Some(mut current) = self.current.take() else {
+                let (chunk, read_time) = self.reader.next(&self.handle)?;
+                self.stats.read_time += read_time;
+                match chunk {
+                    Some(chunk) => {
+                        self.current =
+                            Some(Current::new(chunk.map_err(|error| self.explain(error))?, self.record_limit)?)
+                    }
+                    None => break,
+                }
+                continue;
+            };
+            let started = Instant::now();
+            let Some(batch) = self.next_of(&mut current)? else { continue };
+            self.stats.decode_time += started.elapsed();
+            self.stats.rows += batch.num_rows() as u64;
+            self.rows_left -= batch.num_rows() as u64;
+            self.current = Some(current);
+            return Ok(Some(batch));
+        }
+        Ok(None)
+    }
+
+    fn explain(&self, error: IoError) -> Error {
+        let hint = match (&error, &self.decoder) {
+            (IoError::Frame { head, .. }, Some(decoder)) => hints::for_framing(decoder, head),
+            _ => None,
+        };
+        error.into_error().with_hint(hint)
+    }
+}
+
+fn install<T: Send>(decoder: Option<&Decoder>, work: impl FnOnce() -> T + Send) -> T {
+    match decoder {
+        Some(decoder) => decoder.install(work),
+        None => work(),
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.is_done {
+            return None;
+        }
+        let next = self.next_batch().transpose().or_else(|| self.commit_rejects().err().map(Err));
+        self.is_done = !matches!(next, Some(Ok(_)));
+        next
+    }
+}
+
+impl std::fmt::Debug for Scan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scan").field("schema", &self.layout.schema).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,82 @@
+//! What a run did and met.
+
+use std::time::Duration;
+
+use crate::Device;
+
+/// The counts of a batch or a scan.
+///
+/// Parts of bad rows, and values that a later one replaced, may or may not be in the counts of unknown fields,
+/// truncated times and repaired strings.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Rows in the result.
+    pub rows: u64,
+    /// Rows that could not be decoded, whether they were left out or made null.
+    pub bad_rows: u64,
+    /// Fields that the schema does not know, and unlisted values of closed enums.
+    pub unknown_fields: u64,
+    /// The bytes of unknown fields.
+    pub unknown_bytes: u64,
+    /// Times whose digits below a microsecond were dropped.
+    pub times_truncated: u64,
+    /// Strings whose invalid UTF-8 was replaced.
+    pub strings_repaired: u64,
+    /// The bytes of all records, without their frames.
+    pub record_bytes: u64,
+    /// The size of the output file.
+    pub output_bytes: u64,
+    /// Where the work ran. Never [`Device::Auto`].
+    pub device: Device,
+    /// Kernels launched.
+    pub kernel_launches: u64,
+    /// Times that the host waited for the GPU.
+    pub host_waits: u64,
+    /// Rows that the GPU left to the host to judge.
+    pub host_rows: u64,
+    /// Time spent reading, decompressing and framing. Stages overlap.
+    pub read_time: Duration,
+    /// Time spent decoding.
+    pub decode_time: Duration,
+    /// Time spent writing.
+    pub write_time: Duration,
+    /// What the user should know about the result, in sentences.
+    pub warnings: Vec<String>,
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self {
+            rows: 0,
+            bad_rows: 0,
+            unknown_fields: 0,
+            unknown_bytes: 0,
+            times_truncated: 0,
+            strings_repaired: 0,
+            record_bytes: 0,
+            output_bytes: 0,
+            device: Device::Cpu,
+            kernel_launches: 0,
+            host_waits: 0,
+            host_rows: 0,
+            read_time: Duration::ZERO,
+            decode_time: Duration::ZERO,
+            write_time: Duration::ZERO,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl Stats {
+    /// Adds what decoding a batch met.
+    pub(crate) fn add_decoding(&mut self, batch: &Self) {
+        self.unknown_fields += batch.unknown_fields;
+        self.unknown_bytes += batch.unknown_bytes;
+        self.times_truncated += batch.times_truncated;
+        self.strings_repaired += batch.strings_repaired;
+        self.kernel_launches += batch.kernel_launches;
+        self.host_waits += batch.host_waits;
+        self.host_rows += batch.host_rows;
+    }
+}
