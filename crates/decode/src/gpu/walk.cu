@@ -37,6 +37,8 @@ struct Walker {
   u32 highest = 0;
   // A bit for each oneof, modulo 32, of which this lane has had a member.
   u32 oneofs = 0;
+  // A bit for each field that the warp has met, among those whose index is this lane's, modulo 32.
+  u32 occupied = 0;
   u32 unknown_fields = 0, unknown_bytes = 0;
 
   INLINE Walker(const Context& context, const WalkJob& job, u32 index, bool is_present)
@@ -73,11 +75,22 @@ struct Walker {
       }
       bool is_revisit = field.number <= highest;
       highest = larger(highest, field.number);
-      if (field.flags & BUILT && lane() == 0) global(job.occupied)[found] = 1;
+      note_occupied(found);
       if (field.flags & HAS_SEEN) take_single(field, found, current, is_mine, is_revisit);
       else if (is_mine && field.flags & BUILT) count_items(field, is_revisit);
       else if (is_mine) pass_over(field, found);
     }
+  }
+
+  INLINE void note_occupied(u32 found) {
+    if (found % WARP != lane()) return;
+    if (found / WARP < 32) occupied |= 1u << found / WARP;
+    else report_occupied(found);
+  }
+
+  // All warps report to the same few bytes. Stores to one place queue up, and loads do not.
+  INLINE void report_occupied(u32 found) const {
+    if (!job.occupied[found]) job.occupied[found] = 1;
   }
 
   INLINE void count_unknown(u32 bytes, bool is_strict) {
@@ -268,6 +281,7 @@ KERNEL(walk, WALK_THREADS, 1024, Context, WalkJob) {
 
   Walker walker(common, job, index, is_present);
   walker.run();
+  for (u32 rest = walker.occupied; rest; rest &= rest - 1) walker.report_occupied((__ffs(rest) - 1) * WARP + lane());
   bool is_settled = walker.complete(present);
   if (walker.table.flags & TIME_MASK) is_settled &= walker.finish_time(is_present);
   if (walker.reader.failed || !is_settled) mark_row(common, job.space, index, walker.reader.failed ? MALFORMED : UNSETTLED);
