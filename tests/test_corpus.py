@@ -1,0 +1,69 @@
+"""Public data sets against Python's protobuf, read back by other programs."""
+
+import json
+
+import pytest
+from harness import convert, load, run, stats
+from oracle import check, difference, table_rows
+from wire import split_delimited
+
+SETS = (
+    "bazel-build-events google-message1 google-message2 gtfs-rt-nyct otlp-spans pprof-samples tf-example-taxi".split()
+)
+
+
+def meta(folder):
+    return json.loads((folder / "meta.json").read_text())
+
+
+def convert_set(folder):
+    return convert(folder / "records.bin", "--schema", folder / "schema.desc", "--message", meta(folder)["message"])
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_equals_python_protobuf(corpus, name):
+    folder = corpus / name
+    rows = list(split_delimited((folder / "records.bin").read_bytes()))
+    assert (
+        check(convert_set(folder), load(folder / "schema.desc", meta(folder)["message"]), rows) == meta(folder)["rows"]
+    )
+    counts = stats()
+    assert (counts["rows_repaired_on_host"], counts["unknown_fields"], counts["bytes"]) == (0, 0, meta(folder)["bytes"])
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_duckdb_reads_the_same_values(corpus, name):
+    duckdb = pytest.importorskip("duckdb")
+    table = convert_set(corpus / name)
+    theirs = duckdb.connect().sql("from 'out.parquet'").to_arrow_table()
+    assert difference(table_rows(table), table_rows(theirs)) is None
+
+
+@pytest.mark.parametrize(
+    "path, message",
+    [
+        ("gtfs-rt-nyct/b_division.feedmessage.pb", "transit_realtime.FeedMessage"),
+        ("otlp-spans/request.tracesdata.pb", "opentelemetry.proto.trace.v1.TracesData"),
+    ],
+)
+def test_single_messages(corpus, path, message):
+    path = corpus / path
+    table = convert(path, "--framing", "single", "--schema", path.parent / "schema.desc", "--message", message)
+    assert check(table, load(path.parent / "schema.desc", message), [path.read_bytes()]) == 1
+
+
+def test_tfrecord_files(corpus):
+    folder = corpus / "tf-example-taxi"
+    flags = ["--schema", folder / "schema.desc", "--message", "Example"]
+    rows = list(split_delimited((folder / "records.bin").read_bytes()))[:200]
+    check(convert(folder / "taxi-first200.tfrecord", *flags), load(flags[1], "tensorflow.Example"), rows)
+    assert convert(folder / "penguin.tfrecord.gz", *flags).num_rows == 234
+
+
+def test_every_root_message_plans(corpus):
+    folder = corpus / "schemas-only"
+    for name in [meta(folder)["message"], *meta(folder)["other_messages_leaf_columns"]]:
+        schema = folder / ("perfetto.desc" if name.startswith("perfetto") else "schema.desc")
+        planned = json.loads(run("schema", "--schema", schema, "--message", name, "--json").stdout)["columns"]
+        declared = [field.name for field in load(schema, name).DESCRIPTOR.fields]
+        assert [column["name"] for column in planned][: len(declared)] == declared
