@@ -78,10 +78,10 @@ class Bench:
         return self.measure(records or self.records(name), [*self.schema(name), *flags], device)["gbps"]
 
 
-def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str | float]]) -> None:
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print(f"\n### {title}\n")
     for row in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(cell if isinstance(cell, str) else f"{cell:.3g}" for cell in row), "|", flush=True)
+        print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
 
 
 def median_seconds(run: Callable[[], object], runs: int = 5) -> float:

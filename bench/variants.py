@@ -8,7 +8,6 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
-
 from workloads import I32, I64, LEN, VARINT, delimited, len_field, tag, varint
 
 MAP_SCHEMA = 'syntax = "proto3"; message Row { map<string, int64> counts = 1; }\n'
@@ -95,5 +94,7 @@ def with_bad_rows(rows: list[bytes], kind: type[Message], share: float) -> list[
 def maps(keys: int, total: int) -> list[bytes]:
     """Rows of `MAP_SCHEMA`, each with `keys` distinct keys in random order, `total` in all."""
     rng = random.Random(1)
-    entries = [len_field(1, len_field(1, b"key-%06d" % key) + tag(2, VARINT) + varint(key % 100)) for key in range(40_000)]
+    entries = [
+        len_field(1, len_field(1, b"key-%06d" % key) + tag(2, VARINT) + varint(key % 100)) for key in range(40_000)
+    ]
     return [b"".join(rng.sample(entries, keys)) for _ in range(total // keys)]

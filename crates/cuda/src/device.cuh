@@ -17,8 +17,14 @@ constexpr u32 WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr u32 NONE = 0xffffffffu;
 
-template <typename T> INLINE T smaller(T a, T b) { return a < b ? a : b; }
-template <typename T> INLINE T larger(T a, T b) { return a < b ? b : a; }
+template <typename T>
+INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+template <typename T>
+INLINE T larger(T a, T b) {
+  return a < b ? b : a;
+}
 
 INLINE u32 lane() { return threadIdx.x % WARP; }
 INLINE u32 lane_bit() { return 1u << lane(); }
@@ -26,7 +32,10 @@ INLINE u32 lanes_below() { return lane_bit() - 1; }
 INLINE u32 ballot(bool vote) { return __ballot_sync(ALL_LANES, vote); }
 INLINE bool any_lane(bool vote) { return ballot(vote) != 0; }
 INLINE u32 lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }
-template <typename T> INLINE T from_lane(T value, u32 source) { return __shfl_sync(ALL_LANES, value, source); }
+template <typename T>
+INLINE T from_lane(T value, u32 source) {
+  return __shfl_sync(ALL_LANES, value, source);
+}
 
 INLINE u32 warp_min(u32 value) {
 #if __CUDA_ARCH__ >= 800
@@ -37,13 +46,15 @@ INLINE u32 warp_min(u32 value) {
 #endif
 }
 
-template <typename T> INLINE T warp_sum(T value) {
+template <typename T>
+INLINE T warp_sum(T value) {
   for (u32 step = 1; step < WARP; step *= 2) value += from_lane(value, lane() ^ step);
   return value;
 }
 
 // The sum over this lane and those below it.
-template <typename T> INLINE T warp_running_sum(T value) {
+template <typename T>
+INLINE T warp_running_sum(T value) {
   for (u32 step = 1; step < WARP; step *= 2) {
     T below = __shfl_up_sync(ALL_LANES, value, step);
     if (lane() >= step) value += below;
@@ -52,7 +63,8 @@ template <typename T> INLINE T warp_running_sum(T value) {
 }
 
 // The sum over the threads before this one, and over all THREADS of the block.
-template <u32 THREADS, typename T> INLINE T block_sum_before(T value, T& total) {
+template <u32 THREADS, typename T>
+INLINE T block_sum_before(T value, T& total) {
   __shared__ T warp_totals[THREADS / WARP];
   T running = warp_running_sum(value);
   __syncthreads();
@@ -75,7 +87,8 @@ INLINE bool set_bit(u32* bitmap, u32 index) {
 }
 
 // The index of the last of `count` ascending values that is at most `target`. The first one must be.
-template <typename T> INLINE u32 last_at_most(const T* values, u32 count, T target) {
+template <typename T>
+INLINE u32 last_at_most(const T* values, u32 count, T target) {
   u32 low = 0;
   while (count > 1) {
     u32 half = count / 2;
@@ -86,7 +99,8 @@ template <typename T> INLINE u32 last_at_most(const T* values, u32 count, T targ
 }
 
 // Tells the compiler that a pointer read from memory is to global memory, which makes its loads cheaper.
-template <typename T> INLINE T* global(T* pointer) {
+template <typename T>
+INLINE T* global(T* pointer) {
 #ifndef EMULATOR
   __builtin_assume(__isGlobal(pointer));
 #endif
@@ -99,7 +113,8 @@ INLINE void prefetch(const void* address) {
 #endif
 }
 
-template <typename Common, typename Job> struct Launch {
+template <typename Common, typename Job>
+struct Launch {
   const Job* jobs;
   const u32* first_blocks;
   u64 job_count;
@@ -113,11 +128,11 @@ template <typename Common, typename Job> struct Launch {
 
 // Defines a kernel whose body sees `common`, its block's `job`, and `block`, the index of the block in that job.
 // Registers are limited so that `resident` threads fit on a multiprocessor.
-#define KERNEL(name, threads, resident, Common, Job)                                 \
-  INLINE void name##_block(const Common& common, const Job& job, u32 block);         \
-  ENTRY_POINT(name, threads, resident / threads, Launch<Common, Job>) {              \
+#define KERNEL(name, threads, resident, Common, Job)                                  \
+  INLINE void name##_block(const Common& common, const Job& job, u32 block);          \
+  ENTRY_POINT(name, threads, resident / threads, Launch<Common, Job>) {               \
     u32 index = last_at_most(launch.first_blocks, u32(launch.job_count), blockIdx.x); \
-    const Job job = launch.jobs[index];                                              \
-    name##_block(launch.common, job, blockIdx.x - launch.first_blocks[index]);       \
-  }                                                                                  \
+    const Job job = launch.jobs[index];                                               \
+    name##_block(launch.common, job, blockIdx.x - launch.first_blocks[index]);        \
+  }                                                                                   \
   INLINE void name##_block(const Common& common, const Job& job, u32 block)

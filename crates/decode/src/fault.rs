@@ -66,6 +66,8 @@ pub enum Cause {
     TimeRange { seconds: i64, nanos: i32 },
     #[error("the Any holds `{0}`, a type that the schema lacks")]
     UnknownAny(String),
+    #[error("a Value holds a number that is not finite")]
+    NotFinite,
     #[error("the row is shorter than its envelope")]
     ShortEnvelope,
     #[error("the row starts with {0:#04x}, not with a Confluent magic byte")]

@@ -13,12 +13,13 @@ type Rendered = Result<(), Fault>;
 
 /// The JSON text of the message in `bytes`, which lies `depth` levels below the root.
 pub fn from_bytes(plan: &Plan, table: TableId, bytes: &[u8], depth: u32) -> Result<String, Fault> {
-    render(plan, &Context::new(plan).read(table, bytes, depth)?, depth)
+    render(plan, &Context::new(plan).read(table, bytes, depth)?)
 }
 
-pub fn render(plan: &Plan, message: &Message, depth: u32) -> Result<String, Fault> {
+/// What an `Any` holds is parsed apart from its row, so its depth counts from here.
+pub fn render(plan: &Plan, message: &Message) -> Result<String, Fault> {
     let mut writer = Writer { plan, out: String::new() };
-    writer.message(message, depth)?;
+    writer.message(message, 0)?;
     Ok(writer.out)
 }
 
@@ -80,8 +81,15 @@ impl Writer<'_> {
                 };
                 self.string(&text.ok_or(Fault::at(0, Cause::TimeRange { seconds, nanos }))?);
             }
-            Some(Special::FieldMask) => self.string(&field_mask(message)),
+            Some(Special::FieldMask) => self.write(serde_json::Value::from(field_mask(message, self.plan.json.java))),
             Some(Special::Value) => match message.fields.keys().next() {
+                Some(&index)
+                    if self.plan.json.java
+                        && table.fields[index].kind == Kind::Double
+                        && !f64::from_bits(message.number(index)).is_finite() =>
+                {
+                    return Err(Fault::at(0, Cause::NotFinite));
+                }
                 Some(&index) => self.field(message, index, depth)?,
                 None => self.write("null"),
             },
@@ -99,7 +107,7 @@ impl Writer<'_> {
         let url = String::from_utf8_lossy(any.bytes(0));
         self.write('{');
         if !url.is_empty() || !any.bytes(1).is_empty() {
-            let table = url.rsplit_once('/').and_then(|(_, name)| self.plan.json.types.get(name));
+            let table = url.trim_end_matches('/').rsplit_once('/').and_then(|(_, name)| self.plan.json.types.get(name));
             let table = *table.ok_or_else(|| Fault::at(0, Cause::UnknownAny(url.to_string())))?;
             let packed = Context::new(self.plan).read(table, any.bytes(1), depth + 1)?;
             self.write("\"@type\":");
@@ -119,7 +127,11 @@ impl Writer<'_> {
         let table = &self.plan.tables[message.table];
         for &index in &table.by_number {
             let field = &table.fields[index];
-            if message.get(index).is_none_or(|value| field.implicit && is_zero(field, value)) {
+            let is_absent = message.get(index).is_none_or(|value| field.implicit && is_zero(field, value));
+            // Spark gives its printer no extensions.
+            if (is_absent && !matches!(table.shape, Shape::Entry { .. }))
+                || (self.plan.json.java && field.extension.is_some())
+            {
                 continue;
             }
             self.separate();
@@ -209,9 +221,9 @@ impl Writer<'_> {
             (true, _) => self.write(with_point(&value.to_string())),
             (false, false) => self.write(format_args!("{value:e}")),
             (false, true) => {
-                let text = format!("{value:e}");
-                let (digits, exponent) = text.split_once('e').unwrap_or_default();
-                self.write(format_args!("{}E{exponent}", with_point(digits)));
+                // Java writes at least two digits, and picks the closest two.
+                let shortest = format!("{value:e}");
+                self.write(if shortest.contains('.') { shortest } else { format!("{value:.1e}") }.replace('e', "E"));
             }
         }
     }
@@ -256,18 +268,18 @@ fn duration(seconds: i64, nanos: i32) -> Option<String> {
     Some(format!("{sign}{whole}{}s", fraction.trim_end_matches("000").trim_end_matches('.')))
 }
 
-/// The paths in lower camel case, joined by commas.
-fn field_mask(mask: &Message) -> String {
+/// The paths in lower camel case, joined by commas. Java also lowers the letters that were capitals.
+fn field_mask(mask: &Message, java: bool) -> String {
     let camel_case = |path: &Value| {
-        let Value::Bytes(path) = path else { return String::new() };
-        let path = String::from_utf8_lossy(path);
+        let Value::Bytes(path) = path else { return None };
+        let path = String::from_utf8_lossy(&if java { path.to_ascii_lowercase() } else { path.clone() }).into_owned();
         let mut words = path.split('_');
-        let first = words.next().unwrap_or_default().to_owned();
-        words.fold(first, |mut text, word| {
+        let first = words.next().filter(|_| !path.is_empty())?.to_owned();
+        Some(words.fold(first, |mut text, word| {
             let mut letters = word.chars();
             text.extend(letters.next().map(|letter| letter.to_ascii_uppercase()).into_iter().chain(letters));
             text
-        })
+        }))
     };
-    mask.fields.values().flatten().map(camel_case).collect::<Vec<_>>().join(",")
+    mask.fields.values().flatten().filter_map(camel_case).collect::<Vec<_>>().join(",")
 }

@@ -83,7 +83,7 @@ impl Tables {
 
     fn open_next(&mut self) -> Result<()> {
         self.current = None;
-        while let (None, Some(input)) = (&self.current, self.inputs.pop_front()) {
+        while let Some(input) = self.inputs.pop_front() {
             let opened = stream::open(&input, None, &Progress::default())?;
             let head = opened.head.clone();
             if head.bytes.is_empty() && head.is_whole {
@@ -98,6 +98,7 @@ impl Tables {
             self.check(&head, &schema)?;
             self.progress.add(input.size.unwrap_or(0));
             self.current = Some((head, batches, 0));
+            break;
         }
         Ok(())
     }

@@ -9,10 +9,11 @@ use crate::rules::{EmptyMessage, Rules};
 use crate::{Column, Constant, Field, Kind, Shape, Store, Text, TimeRule};
 
 /// The type and store of a field that is not a message.
-pub(crate) fn scalar(kind: Kind, rules: &Rules) -> (DataType, Store) {
+pub(crate) fn scalar(kind: Kind, owner: Shape, rules: &Rules) -> (DataType, Store) {
+    let upcast = rules.upcast_unsigned && !matches!(owner, Shape::Time(_));
     match kind {
-        Kind::Uint32 if rules.upcast_unsigned => (DataType::Int64, Store::Widen32),
-        Kind::Uint64 if rules.upcast_unsigned => (DataType::Decimal128(20, 0), Store::Widen64),
+        Kind::Uint32 if upcast => (DataType::Int64, Store::Widen32),
+        Kind::Uint64 if upcast => (DataType::Decimal128(20, 0), Store::Widen64),
         Kind::Uint32 | Kind::Fixed32 if !rules.spark => (DataType::UInt32, Store::Bits32),
         Kind::Uint64 | Kind::Fixed64 if !rules.spark => (DataType::UInt64, Store::Bits64),
         Kind::Enum if !rules.enum_numbers => (DataType::Utf8, Store::EnumName),
@@ -42,8 +43,11 @@ pub(crate) fn shape(message: &MessageType, rules: &Rules) -> Shape {
             if matches!(time_name, "Timestamp" | "Duration")
                 && is(seconds, "seconds", seconds.number)
                 && is(nanos, "nanos", nanos.number)
-                && matches!(seconds.kind, Kind::Int64 | Kind::Sint64 | Kind::Sfixed64)
-                && matches!(nanos.kind, Kind::Int32 | Kind::Sint32 | Kind::Sfixed32) =>
+                && matches!(
+                    seconds.kind,
+                    Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 | Kind::Uint64 | Kind::Fixed64
+                )
+                && matches!(nanos.kind, Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 | Kind::Uint32 | Kind::Fixed32) =>
         {
             Shape::Time(rule)
         }
@@ -82,7 +86,7 @@ pub(crate) fn placeholder(rules: &Rules) -> Option<Field> {
         EmptyMessage::DummyColumn => ("__dummy_field_in_empty_struct", Kind::String, None),
         EmptyMessage::Drop => return None,
     };
-    let (item, store) = scalar(kind, rules);
+    let (item, store) = scalar(kind, Shape::Struct, rules);
     let field = Arc::new(ArrowField::new(name, item.clone(), true));
     Some(Field {
         name: name.into(),

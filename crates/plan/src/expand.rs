@@ -1,5 +1,6 @@
 //! Expands a root message into tables.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -90,14 +91,16 @@ struct State {
 
 impl<'a> Builder<'a> {
     /// The fields of a message that the dialect knows of, each with its column name.
-    fn known_fields(&self, message: usize) -> Vec<(&'a FieldType, &'a str)> {
+    fn known_fields(&self, message: usize) -> Vec<(&'a FieldType, Cow<'a, str>)> {
         let all = self.pool.messages[message].fields.iter();
         let known = all.filter(|field| self.rules.extensions || field.extension.is_none());
         let mut uses = HashMap::<&str, usize>::new();
         known.clone().for_each(|field| *uses.entry(&field.name).or_default() += 1);
         let named = known.map(|field| match &field.extension {
-            Some(full_name) if uses[field.name.as_str()] > 1 => (field, full_name.as_str()),
-            _ => (field, field.name.as_str()),
+            Some(_) if uses[field.name.as_str()] == 1 => (field, Cow::from(&field.name)),
+            // Outside any package, the full name is the short one.
+            Some(full_name) if *full_name == field.name => (field, format!("({full_name})").into()),
+            full_name => (field, full_name.as_ref().unwrap_or(&field.name).into()),
         });
         named.collect()
     }
@@ -109,14 +112,17 @@ impl<'a> Builder<'a> {
             )));
         }
         let known = self.known_fields(message);
+        if self.rules.spark {
+            spark::check_message(&self.pool.messages[message], shape, self.state.path.is_empty(), self.rules)?;
+        }
         if let Some(stray) = place.selection.names().find(|wanted| known.iter().all(|(_, name)| name != wanted)) {
-            let hint = near_matches(stray, known.iter().map(|(_, name)| *name));
+            let hint = near_matches(stray, known.iter().map(|(_, name)| &**name));
             let (path, owner) = (self.path_to(stray), &self.pool.messages[message].name);
             return Err(PlanError::Usage(format!("--select {path}: {owner} has no field `{stray}`.{hint}")));
         }
         self.state.path.push(message);
         let mut fields = Vec::with_capacity(known.len());
-        for (declared, name) in known {
+        for (declared, name) in known.iter().map(|(declared, name)| (*declared, &**name)) {
             // A map needs both halves of its entries.
             let selection = place.selection.under(name).or(matches!(shape, Shape::Entry { .. }).then_some(&EVERYTHING));
             self.state.path_names.push(name.to_owned());
@@ -173,7 +179,7 @@ impl<'a> Builder<'a> {
                 None => return Ok(None),
             },
             kind => {
-                let (item, store) = columns::scalar(kind, self.rules);
+                let (item, store) = columns::scalar(kind, owner, self.rules);
                 (item, store, None)
             }
         };
@@ -316,7 +322,7 @@ impl<'a> Builder<'a> {
     fn fill_validating_tables(&mut self) {
         while let Some(message) = self.state.unfilled.pop() {
             let known = self.known_fields(message).into_iter();
-            let fields = known.map(|(declared, name)| self.validated_field(declared, name)).collect();
+            let fields = known.map(|(declared, name)| self.validated_field(declared, &name)).collect();
             let table = self.table(message, columns::shape(&self.pool.messages[message], self.rules), fields);
             self.state.tables[self.state.validating[&message]] = table;
         }

@@ -1,9 +1,10 @@
-//! The options of Spark's `from_protobuf`, under their own names.
+//! The options of Spark's `from_protobuf`, under their own names, and the schemas that it cannot handle.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use crate::pool::{MessageType, short_name};
 use crate::rules::{EmptyMessage, PastRecursion, Rules};
-use crate::{Defaults, OnError, Options, PlanError, SparkVersion, TimeRule, near_matches};
+use crate::{Defaults, OnError, Options, PlanError, Shape, SparkVersion, TimeRule, near_matches};
 
 const MODE: &str = "mode";
 pub(crate) const MAX_DEPTH: &str = "recursive.fields.max.depth";
@@ -48,6 +49,32 @@ pub(crate) fn rules(options: &Options) -> Result<Rules, PlanError> {
         upcast_unsigned: given.flag(UPCAST)?,
         empty_message: if given.flag(RETAIN_EMPTY)? { EmptyMessage::DummyColumn } else { EmptyMessage::Drop },
     })
+}
+
+/// Refuses a message that Spark accepts in its schema and then cannot convert, or that we cannot read as Spark does.
+pub(crate) fn check_message(
+    message: &MessageType,
+    shape: Shape,
+    is_root: bool,
+    rules: &Rules,
+) -> Result<(), PlanError> {
+    let names =
+        message.fields.iter().filter(|field| rules.extensions || field.extension.is_none()).map(|field| &field.name);
+    let mut seen = HashSet::new();
+    let why = if let Some(name) = names.clone().find(|name| !seen.insert(name.to_lowercase())) {
+        format!("has two fields named `{name}`, letter case aside, so Spark finds every row malformed")
+    } else if !is_root
+        && shape == Shape::Struct
+        && matches!(short_name(&message.name), "Timestamp" | "Duration")
+        && names.eq(["seconds", "nanos"])
+    {
+        "is a time to Spark, which cannot convert fields of these types".into()
+    } else if message.is_message_set && rules.extensions {
+        "is a MessageSet, whose extensions the spark dialect does not decode".into()
+    } else {
+        return Ok(());
+    };
+    Err(PlanError::Schema(format!("{} {why}. The protobuf dialect reads it.", message.name)))
 }
 
 fn refuse_protobuf_flags(options: &Options) -> Result<(), PlanError> {

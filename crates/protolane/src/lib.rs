@@ -39,6 +39,8 @@ mod output;
 mod scan;
 mod schema;
 mod stats;
+#[cfg(test)]
+mod tests;
 
 pub use batches::{Batch, Batches};
 pub use builder::DecoderBuilder;

@@ -20,7 +20,9 @@
 #define __shared__ static thread_local
 #define __CUDA_ARCH__ 900
 
-static thread_local struct { unsigned x; } threadIdx, blockIdx;
+static thread_local struct {
+  unsigned x;
+} threadIdx, blockIdx;
 
 namespace emulator {
 
@@ -117,12 +119,12 @@ void run(unsigned blocks, unsigned threads, const void* bytes, size_t size) {
 
 }  // namespace emulator
 
-#define ENTRY_POINT(name, block_threads, blocks_per_sm, ...)                                 \
-  static void name##_entry(const __VA_ARGS__& launch);                                       \
-  extern "C" void name(unsigned blocks, unsigned threads, const void* bytes, size_t size) {  \
-    emulator::require(threads == block_threads, "the block has the wrong size");             \
-    emulator::run<__VA_ARGS__, name##_entry>(blocks, threads, bytes, size);                  \
-  }                                                                                          \
+#define ENTRY_POINT(name, block_threads, blocks_per_sm, ...)                                \
+  static void name##_entry(const __VA_ARGS__& launch);                                      \
+  extern "C" void name(unsigned blocks, unsigned threads, const void* bytes, size_t size) { \
+    emulator::require(threads == block_threads, "the block has the wrong size");            \
+    emulator::run<__VA_ARGS__, name##_entry>(blocks, threads, bytes, size);                 \
+  }                                                                                         \
   static void name##_entry(const __VA_ARGS__& launch)
 
 inline void __syncthreads() { emulator::stop(emulator::SYNC_BLOCK); }
@@ -141,11 +143,13 @@ inline unsigned __reduce_min_sync(unsigned, unsigned value) {
   return value;
 }
 
-template <typename T> T __shfl_sync(unsigned, T value, unsigned source) {
+template <typename T>
+T __shfl_sync(unsigned, T value, unsigned source) {
   return T(emulator::stop(emulator::SHUFFLE, value)[source % emulator::LANES]);
 }
 
-template <typename T> T __shfl_up_sync(unsigned lanes, T value, unsigned step) {
+template <typename T>
+T __shfl_up_sync(unsigned lanes, T value, unsigned step) {
   unsigned lane = threadIdx.x % emulator::LANES;
   return __shfl_sync(lanes, value, lane >= step ? lane - step : lane);
 }
@@ -159,18 +163,35 @@ inline long long __mul64hi(long long a, long long b) { return __int128(a) * b >>
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) >> (shift % 32);
 }
-template <typename T> T __ldg(const T* address) { return *address; }
+template <typename T>
+T __ldg(const T* address) {
+  return *address;
+}
 
 // Fibers are never preempted, so plain updates are atomic.
-template <typename T> T exchange(T* place, T value) {
+template <typename T>
+T exchange(T* place, T value) {
   T old = *place;
   *place = value;
   return old;
 }
-template <typename T> T atomicAdd(T* place, T value) { return exchange<T>(place, *place + value); }
-template <typename T> T atomicOr(T* place, T value) { return exchange<T>(place, *place | value); }
-template <typename T> T atomicAnd(T* place, T value) { return exchange<T>(place, *place & value); }
-template <typename T> T atomicMax(T* place, T value) { return exchange<T>(place, *place < value ? value : *place); }
-template <typename T> T atomicCAS(T* place, T expected, T value) {
+template <typename T>
+T atomicAdd(T* place, T value) {
+  return exchange<T>(place, *place + value);
+}
+template <typename T>
+T atomicOr(T* place, T value) {
+  return exchange<T>(place, *place | value);
+}
+template <typename T>
+T atomicAnd(T* place, T value) {
+  return exchange<T>(place, *place & value);
+}
+template <typename T>
+T atomicMax(T* place, T value) {
+  return exchange<T>(place, *place < value ? value : *place);
+}
+template <typename T>
+T atomicCAS(T* place, T expected, T value) {
   return exchange<T>(place, *place == expected ? value : *place);
 }

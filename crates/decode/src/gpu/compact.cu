@@ -39,11 +39,13 @@ INLINE void compact_word(const CompactJob& job, u32 word) {
   if (shifted >> 32) atomicOr((u32*)job.to + first / 32 + 1, u32(shifted >> 32));
 }
 
-template <typename T> INLINE void compact_values(const CompactJob& job, u32 first) {
+template <typename T>
+INLINE void compact_values(const CompactJob& job, u32 first) {
 #pragma unroll
   for (u32 step = 0; step < COMPACT_ITEMS; step += TILE) {
     u32 index = first + step;
-    if (index < job.count && !bit_at(job.removal.bitmap, index)) ((T*)job.to)[new_index(job.removal, index)] = ((const T*)job.from)[index];
+    if (index < job.count && !bit_at(job.removal.bitmap, index))
+      ((T*)job.to)[new_index(job.removal, index)] = ((const T*)job.from)[index];
   }
 }
 

@@ -28,7 +28,8 @@ struct Filler {
 
   INLINE void add_contents(u32 tag) {
     Span span = read_contents(context, reader, tag, job.depth);
-    if (field.flags & (VERIFY_TEXT | REPAIR_TEXT) && !is_text(context, span)) span = mend_text(context, reader, field, span);
+    if (field.flags & (VERIFY_TEXT | REPAIR_TEXT) && !is_text(context, span))
+      span = mend_text(context, reader, field, span);
     add(span_bits(span));
     if (reader.end - reader.at > PREFETCH_DISTANCE) prefetch((const u8*)reader.words + reader.at + PREFETCH_DISTANCE);
   }

@@ -13,7 +13,9 @@ struct Keys {
     return is_32_bits(job.store) ? ((const u32*)job.keys)[entry] : ((const u64*)job.keys)[entry];
   }
 
-  INLINE u64 chunk(Span key, u32 offset) const { return load_bytes(context, key.start + offset, smaller(key.length - offset, 8u)); }
+  INLINE u64 chunk(Span key, u32 offset) const {
+    return load_bytes(context, key.start + offset, smaller(key.length - offset, 8u));
+  }
 
   INLINE bool are_equal(u32 first, u32 second) const {
     if (job.store != STORE_SPAN) return bits(first) == bits(second);

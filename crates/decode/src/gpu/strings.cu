@@ -33,6 +33,7 @@ KERNEL(copy_strings, TILE, 1024, Context, StringJob) {
     u64 bytes = collect_bytes(common, starts, sources, from - base, to - base);
     // The words at the tile's ends are shared with its neighbours.
     if (to - from == 8) global(job.bytes)[word] = bytes;
-    else for (; from < to; from++, bytes >>= 8) ((u8*)job.bytes)[from] = u8(bytes);
+    else
+      for (; from < to; from++, bytes >>= 8) ((u8*)job.bytes)[from] = u8(bytes);
   }
 }

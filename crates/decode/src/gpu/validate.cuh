@@ -35,7 +35,8 @@ INLINE bool leaves_doubt(const Context& context, Frame frame) {
 }
 
 INLINE bool is_extreme_time(const Context& context, Frame frame, i64 value) {
-  return context.tables[frame.table].flags & TIME_MASK && (value < 0 ? 0 - u64(value) : u64(value)) >> SAFE_SECONDS_BITS;
+  return context.tables[frame.table].flags & TIME_MASK &&
+         (value < 0 ? 0 - u64(value) : u64(value)) >> SAFE_SECONDS_BITS;
 }
 
 // The field that a record belongs to, or null.

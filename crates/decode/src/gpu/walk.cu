@@ -42,7 +42,10 @@ struct Walker {
   u32 unknown_fields = 0, unknown_bytes = 0;
 
   INLINE Walker(const Context& context, const WalkJob& job, u32 index, bool is_present)
-      : context(context), job(job), table(context.tables[job.table]), index(index),
+      : context(context),
+        job(job),
+        table(context.tables[job.table]),
+        index(index),
         reader(context, is_present ? job.spans[index] : Span{}) {
     next_tag();
   }
@@ -53,7 +56,9 @@ struct Walker {
   }
 
   INLINE const FieldRule* rule(u32 field) const { return global(context.fields) + table.first_field + field; }
-  INLINE u32* seen_word(const FieldRule& field) const { return (u32*)global(job.kept + field.seen_at * job.unit) + index / WARP; }
+  INLINE u32* seen_word(const FieldRule& field) const {
+    return (u32*)global(job.kept + field.seen_at * job.unit) + index / WARP;
+  }
   INLINE u8* values(const FieldRule& field) const {
     return global((field.flags & IN_SCRATCH ? job.scratch : job.kept) + field.values_at * job.unit);
   }
@@ -164,7 +169,8 @@ struct Walker {
       for (u32 current = tag; tag == current; next_tag()) {
         read_contents(context, reader, current, job.depth);
         cell.length += !reader.failed;
-        if (reader.end - reader.at > PREFETCH_DISTANCE) prefetch((const u8*)reader.words + reader.at + PREFETCH_DISTANCE);
+        if (reader.end - reader.at > PREFETCH_DISTANCE)
+          prefetch((const u8*)reader.words + reader.at + PREFETCH_DISTANCE);
       }
     } else {
       for (u32 current = tag; tag == current; next_tag()) cell.length += read_number(field, raw);
@@ -234,7 +240,8 @@ struct Walker {
       __syncwarp();
       u32 seen = *seen_word(rival), erased = seen & contested;
       // An erased message is never walked, but must still have been well formed.
-      if (erased & lane_bit() && rival.flags & HAS_CHILD && check_contents(context, &rival, span_of(rival), job.depth) == MALFORMED)
+      if (erased & lane_bit() && rival.flags & HAS_CHILD &&
+          check_contents(context, &rival, span_of(rival), job.depth) == MALFORMED)
         mark_row(context, job.space, index, MALFORMED);
       store(rival, erased, 0, true);
       __syncwarp();
@@ -284,7 +291,8 @@ KERNEL(walk, WALK_THREADS, 1024, Context, WalkJob) {
   for (u32 rest = walker.occupied; rest; rest &= rest - 1) walker.report_occupied((__ffs(rest) - 1) * WARP + lane());
   bool is_settled = walker.complete(present);
   if (walker.table.flags & TIME_MASK) is_settled &= walker.finish_time(is_present);
-  if (walker.reader.failed || !is_settled) mark_row(common, job.space, index, walker.reader.failed ? MALFORMED : UNSETTLED);
+  if (walker.reader.failed || !is_settled)
+    mark_row(common, job.space, index, walker.reader.failed ? MALFORMED : UNSETTLED);
   add_to_status(&common.status->unknown_fields, walker.unknown_fields);
   add_to_status(&common.status->unknown_bytes, walker.unknown_bytes);
 }

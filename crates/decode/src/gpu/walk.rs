@@ -140,7 +140,7 @@ impl Batch<'_> {
         let has_default = column.default.is_some();
         // The walk writes a time over its seconds, even where there were none.
         let is_time = matches!(self.plan.tables[table].shape, Shape::Time(_));
-        let is_blank = !is_occupied && !is_time && rule.default_bits == 0 && !(has_default && field.child.is_some());
+        let is_blank = !(is_occupied || is_time || rule.default_bits != 0 || has_default && field.child.is_some());
         if field.repeated || is_blank {
             return Output {
                 validity: present,

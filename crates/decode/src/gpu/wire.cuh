@@ -21,8 +21,14 @@ struct Reader {
   bool java_varints, failed;
 
   INLINE Reader(const Context& context, Span span)
-      : words(words_of(context, span.start)), at(span.start), end(span.start + span.length), word(NONE - 1), low(0),
-        high(0), java_varints(context.java_varints), failed(false) {}
+      : words(words_of(context, span.start)),
+        at(span.start),
+        end(span.start + span.length),
+        word(NONE - 1),
+        low(0),
+        high(0),
+        java_varints(context.java_varints),
+        failed(false) {}
 
   INLINE bool is_done() const { return at == end; }
 

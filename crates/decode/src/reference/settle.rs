@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use protolane_plan::{Kind, Shape, Table};
+use protolane_plan::{Constant, Kind, Shape, Table};
 
 use super::{Context, Message, Value};
 use crate::wire::{unzigzag32, unzigzag64};
@@ -54,7 +54,7 @@ impl<'a> Context<'a> {
             }
             Shape::Json => {
                 self.settle(message, None)?;
-                let text = json::render(self.plan, message, ancestors.len() as u32);
+                let text = json::render(self.plan, message);
                 *value = Value::Bytes(text.map_err(|fault| Fault { offset: message.offset, ..fault })?.into_bytes());
             }
             Shape::Struct
@@ -69,7 +69,11 @@ impl<'a> Context<'a> {
 }
 
 fn time_parts(table: &Table, message: &Message) -> (i64, i32) {
-    let (seconds, nanos) = (message.number(0), message.number(1));
+    let [seconds, nanos] =
+        [0, 1].map(|index| match table.fields[index].column.as_ref().map(|column| &column.default) {
+            Some(Some(Constant::Number(default))) if message.get(index).is_none() => *default,
+            _ => message.number(index),
+        });
     (
         if table.fields[0].kind == Kind::Sint64 { unzigzag64(seconds) } else { seconds as i64 },
         if table.fields[1].kind == Kind::Sint32 { unzigzag32(nanos) } else { nanos as i32 },

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, BinaryArray, StructArray};
+use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch, StructArray};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use protolane_cuda::{DeviceArray, Stream};
 use protolane_decode::cpu::CpuDecoder;
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
 use protolane_decode::{DecodeError, Decoded, Fault, HostRows, reference};
-use protolane_plan::{Options, Plan, Pool};
+use protolane_plan::{Dialect, OnError, Options, Plan, Pool};
 
 pub type Outcome = Result<Decoded<StructArray>, (usize, Fault)>;
 
@@ -110,4 +110,47 @@ pub fn number(number: u32, value: u64) -> Vec<u8> {
 
 pub fn delimited(number: u32, payload: &[u8]) -> Vec<u8> {
     [&tag(number, 2), &varint(payload.len() as u64), payload].concat()
+}
+
+pub fn hex(text: &str) -> Vec<u8> {
+    text.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect()
+}
+
+/// A plan for the message `M` of a schema that may use any well-known type.
+pub fn plan_of(syntax: u32, body: &str, options: Options) -> Arc<Plan> {
+    let imports = ["any", "field_mask", "struct", "timestamp", "wrappers"]
+        .map(|file| format!("import \"google/protobuf/{file}.proto\";"));
+    plan(
+        &format!("syntax = \"proto{syntax}\"; {} {body}", imports.concat()),
+        &Options { message: Some("M".into()), ..options },
+    )
+}
+
+pub fn nulling() -> Options {
+    Options { on_error: Some(OnError::Null), ..Options::default() }
+}
+
+/// Each row as JSON, as all decoders see it. A bad row is `bad`.
+pub fn as_json(plan: &Arc<Plan>, rows: &[Vec<u8>]) -> Vec<String> {
+    let decoded = decode(plan, &BinaryArray::from_iter_values(rows)).unwrap();
+    let mut text = Vec::new();
+    let batch = RecordBatch::try_from_iter([("m", Arc::new(decoded.rows) as ArrayRef)]).unwrap();
+    protolane_io::write_json_lines(&batch, &mut text).unwrap();
+    let lines = str::from_utf8(&text).unwrap().lines().enumerate();
+    let spell = |(row, line): (usize, &str)| match &line["{\"m\":".len()..line.len() - 1] {
+        "null" if decoded.bad_rows.contains(&row) => "bad".into(),
+        value => value.into(),
+    };
+    lines.map(spell).collect()
+}
+
+pub fn spark(options: &[(&str, &str)]) -> Options {
+    let options = [("mode", "PERMISSIVE")].iter().chain(options).map(|(key, value)| ((*key).into(), (*value).into()));
+    Options { dialect: Dialect::Spark, spark_options: options.collect(), ..Options::default() }
+}
+
+#[track_caller]
+pub fn check(syntax: u32, schema: &str, options: Options, cases: &[(&str, &str)]) {
+    let rows: Vec<_> = cases.iter().map(|case| hex(case.0)).collect();
+    assert_eq!(as_json(&plan_of(syntax, schema, options), &rows), cases.iter().map(|case| case.1).collect::<Vec<_>>());
 }

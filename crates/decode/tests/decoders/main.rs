@@ -1,8 +1,13 @@
 //! Every test here runs the reference, CPU and GPU decoders. The kernels run under the emulator, or on GPU 0 when
 //! `PROTOLANE_TEST_GPU` is set.
 
+mod corpus;
 mod harness;
+mod layouts;
+mod limits;
 mod nvrtc;
 mod random;
 mod random_rows;
 mod random_schema;
+mod spark;
+mod user_cases;

@@ -170,6 +170,10 @@ impl ScanBuilder {
                 has_column && self.framing.is_some(),
                 "--framing does not apply to --column, whose every value is one record",
             ),
+            (
+                self.keep.iter().enumerate().any(|(at, name)| self.keep[..at].contains(name)),
+                "--keep names a column twice",
+            ),
             (limit == 0 || limit > i32::MAX as usize, "--max-message-size must be above 0 and below 2 GiB"),
         ];
         // A record shares 31 bits of offsets with its frame.

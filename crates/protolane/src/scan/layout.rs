@@ -21,11 +21,7 @@ pub(super) struct Layout {
 impl Layout {
     pub fn new(kept: SchemaRef, decoder: Option<&Decoder>, nest: Option<String>) -> Result<Self> {
         let Some(decoder) = decoder else { return Ok(Self { schema: kept, is_nested: false, has_flag: false }) };
-        if decoder.fields().is_empty() {
-            return Err(Error::usage(
-                "Spark's schema has no columns for this message; try --option retain.empty.message.types=true",
-            ));
-        }
+
         let (is_nested, has_flag) = (nest.is_some(), decoder.on_error() == OnError::Null);
         let mut fields: Vec<Field> = kept.fields().iter().map(|field| (**field).clone()).collect();
         match nest {

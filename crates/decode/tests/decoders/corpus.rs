@@ -1,0 +1,35 @@
+//! The decoders agree on public data, from the folder that `PROTOLANE_CORPUS` names.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use protolane_io::{Limits, Progress, Records, find_inputs};
+use protolane_plan::{Dialect, Options, Plan, Pool};
+
+use crate::harness::decode;
+
+#[test]
+#[ignore = "needs public data; set PROTOLANE_CORPUS and run with --ignored"]
+fn public_data_decodes_alike_with_no_row_left_to_the_host() {
+    let corpus = PathBuf::from(std::env::var_os("PROTOLANE_CORPUS").expect("PROTOLANE_CORPUS is set"));
+    let mut rows = 0;
+    for set in
+        corpus.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|set| set.join("records.bin").exists())
+    {
+        let meta: serde_json::Value = serde_json::from_slice(&std::fs::read(set.join("meta.json")).unwrap()).unwrap();
+        let protobuf = Options { message: meta["message"].as_str().map(Into::into), ..Options::default() };
+        let spark_options = vec![("recursive.fields.max.depth".into(), "2".into())];
+        let pool = Pool::from_file(&set.join("schema.desc"), &[]).unwrap();
+        for options in [Options { dialect: Dialect::Spark, spark_options, ..protobuf.clone() }, protobuf] {
+            let plan = Arc::new(Plan::new(&pool, &options).unwrap());
+            let (inputs, limits) =
+                (find_inputs(&[set.join("records.bin")]).unwrap(), Limits { chunk: 1 << 20, record: 1 << 20 });
+            for chunk in Records::new(inputs, None, Box::new(|_| Ok(())), limits, Progress::default()) {
+                let decoded = decode(&plan, &chunk.unwrap().records.unwrap()).unwrap();
+                assert_eq!(decoded.counts.host_rows, 0, "{}", set.display());
+                rows += decoded.input.len();
+            }
+        }
+    }
+    assert!(rows > 0, "{} has no records", corpus.display());
+}

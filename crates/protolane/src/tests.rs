@@ -1,0 +1,142 @@
+//! The public API. These are unit tests only because the emulator is not a public device.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, BinaryArray, StructArray};
+use protolane_cuda::Stream;
+
+use crate::*;
+
+fn gpu() -> Gpu {
+    Gpu(Stream::for_tests())
+}
+
+fn builder(body: &str) -> DecoderBuilder {
+    Decoder::builder(&Schema::from_source(&format!("syntax = \"proto3\"; {body}")).unwrap()).message("M")
+}
+
+fn on_both_devices(builder: DecoderBuilder) -> [Decoder; 2] {
+    [builder.clone().device(Device::Cpu).threads(3), builder.gpu(gpu())].map(|builder| builder.build().unwrap())
+}
+
+fn delimited(tag: u8, payload: &[u8]) -> Vec<u8> {
+    let length = (0..4).map(|group| (payload.len() >> (7 * group)) as u8 & 0x7f | if group < 3 { 0x80 } else { 0 });
+    [tag].into_iter().chain(length).chain(payload.iter().copied()).collect()
+}
+
+/// Rows that hold their own number in field 1, and some padding in field 2.
+fn numbered(count: i32, padding: usize) -> Vec<Vec<u8>> {
+    (0..count).map(|row| [&[0x0d], &row.to_le_bytes()[..], &delimited(0x12, &vec![b'x'; padding])].concat()).collect()
+}
+
+const NUMBERED: &str = "message M { sfixed32 row = 1; string padding = 2; }";
+
+fn numbers(batches: impl IntoIterator<Item = StructArray>) -> Vec<i32> {
+    batches.into_iter().flat_map(|rows| rows.column(0).as_primitive::<Int32Type>().values().to_vec()).collect()
+}
+
+fn decode_all<'a>(decoder: &Decoder, rows: impl Into<Rows<'a>>) -> Vec<StructArray> {
+    decoder.decode(rows).unwrap().map(|batch| batch.unwrap().into_rows()).collect()
+}
+
+#[test]
+fn rows_go_from_either_memory_to_either() {
+    let host = BinaryArray::from_iter_values(numbered(100, 3));
+    let device = gpu().upload(&host).unwrap();
+    for decoder in on_both_devices(builder(NUMBERED)).into_iter().chain([builder(NUMBERED).build().unwrap()]) {
+        for rows in [Rows::from(&device), Rows::from(&host)] {
+            assert_eq!(numbers(decode_all(&decoder, rows)), (0..100).collect::<Vec<_>>());
+            let on_gpu = decoder
+                .decode_to_gpu(rows)
+                .unwrap()
+                .map(|batch| batch.unwrap().rows().to_host().unwrap().as_struct().clone());
+            assert_eq!(numbers(on_gpu), (0..100).collect::<Vec<_>>());
+        }
+        assert_eq!(decoder.decode(&host.slice(0, 0)).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn one_decoder_serves_many_threads() {
+    let rows = BinaryArray::from_iter_values(numbered(400, 10));
+    for decoder in on_both_devices(builder(NUMBERED)) {
+        std::thread::scope(|scope| {
+            for first in [0, 100, 200, 300] {
+                let (decoder, part) = (&decoder, rows.slice(first as usize, 100));
+                scope.spawn(move || {
+                    assert_eq!(numbers(decode_all(decoder, &part)), (first..first + 100).collect::<Vec<_>>())
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn batches_come_in_order_and_end_at_the_first_bad_row() {
+    let mut rows = numbered(3000, 2000);
+    [2900, 1700].into_iter().for_each(|row| rows[row].truncate(100));
+    let rows = BinaryArray::from_iter_values(rows);
+    for decoder in on_both_devices(builder(NUMBERED)) {
+        let mut batches: Vec<_> = decoder.decode(&rows).unwrap().collect();
+        let error = batches.pop().unwrap().unwrap_err();
+        let bad = error.bad_row().unwrap();
+        assert_eq!((error.kind(), bad.row, bad.offset, &*bad.path), (ErrorKind::Data, 1700, 5, "padding"));
+        assert!(
+            numbers(batches.into_iter().map(|batch| batch.unwrap().into_rows()))
+                .into_iter()
+                .zip(0..)
+                .all(|(row, next)| row == next)
+        );
+    }
+    for decoder in on_both_devices(builder(NUMBERED).on_error(OnError::Skip)) {
+        let batches: Vec<_> = decoder.decode(&rows).unwrap().map(Result::unwrap).collect();
+        assert_eq!(batches.iter().flat_map(Batch::bad_rows).collect::<Vec<_>>(), [&1700, &2900]);
+        assert_eq!(
+            numbers(batches.into_iter().map(Batch::into_rows)),
+            (0..3000).filter(|row| ![1700, 2900].contains(row)).collect::<Vec<_>>()
+        );
+    }
+}
+
+#[test]
+fn batches_are_sized_by_their_output_and_one_huge_row_is_refused() {
+    let fields: String = (1..=2000).map(|number| format!("int64 f{number} = {number};")).collect();
+    let builder =
+        builder(&format!("message Wide {{ {fields} }} message M {{ sfixed32 row = 1; repeated Wide items = 3; }}"));
+    let with_items = |rows: i32, items: usize| {
+        BinaryArray::from_iter_values(numbered(rows, 0).into_iter().map(|row| [row, [0x1a, 0].repeat(items)].concat()))
+    };
+    let decoder = builder.device(Device::Cpu).build().unwrap();
+    let batches = decode_all(&decoder, &with_items(40, 1000));
+    assert!(batches.iter().all(|batch| batch.len() <= 10), "rows of 2 kB make 16 MB of columns");
+    assert_eq!(numbers(batches), (0..40).collect::<Vec<_>>());
+    let error = decoder.decode(&with_items(1, 1 << 20)).unwrap().next().unwrap().unwrap_err();
+    assert!(error.kind() == ErrorKind::Data && error.to_string().contains("row 0 is too large"), "{error}");
+}
+
+#[test]
+fn a_scan_gives_the_same_rows_and_rejects_on_both_devices() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut rows = numbered(50, 1);
+    rows[7].truncate(3);
+    let framed: Vec<u8> = rows.iter().flat_map(|row| delimited(0, row).split_off(1)).collect();
+    std::fs::write(folder.path().join("rows.bin"), framed).unwrap();
+    let [cpu, gpu] = on_both_devices(builder(NUMBERED).on_error(OnError::Null)).map(|decoder| {
+        let rejects = folder.path().join("rejects.jsonl");
+        let scan =
+            Scan::builder([folder.path().join("rows.bin")]).decoder(decoder).rejects(&rejects).replace_rejects(true);
+        let batches: Vec<_> = scan.open().unwrap().map(Result::unwrap).collect();
+        (batches, std::fs::read_to_string(rejects).unwrap())
+    });
+    assert_eq!(cpu, gpu);
+    assert_eq!(
+        cpu.0[0].column_by_name("_malformed").unwrap().as_boolean().values().set_indices().collect::<Vec<_>>(),
+        [7]
+    );
+    assert!(
+        cpu.1.contains(r#""row":7,"file_offset":105,"offset":0,"path":"row""#)
+            && cpu.1.ends_with("\"data\":\"DQcA\"}\n"),
+        "{}",
+        cpu.1
+    );
+}
