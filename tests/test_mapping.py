@@ -61,12 +61,13 @@ def test_times_at_the_ends_of_the_calendar():
     assert decode(rows, "--time-unit", "ns", "--on-error", "skip") == []
 
 
-def test_repairs_are_counted_only_in_the_output():
+def test_repairs_are_counted():
     proto("message M { optional string s = 1; }", "proto2")
     assert decode(["0a 01 ff", "0a 01 ff 0a 01 61", "0a 01 ff 08"], "--on-error", "skip") == [
         {"s": "\ufffd"},
         {"s": "a"},
     ]
+    assert decode(["0a 01 ff", "0a 01 61"]) == [{"s": "\ufffd"}, {"s": "a"}]
     assert stats()["strings_repaired"] == 1
 
 

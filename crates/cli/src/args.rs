@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use protolane::{Any, Compression, Defaults, Device, Dialect, Enums, Envelope, Framing, Maps, OnError, TimeUnit};
+use protolane::{
+    Any, Compression, Defaults, Device, Dialect, Enums, Envelope, Framing, Maps, OnError, ParquetOptions, TimeUnit,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,6 +53,9 @@ pub enum Command {
     /// Show a message's columns, without data
     #[command(after_help = "Example:\n  protolane schema --schema shop.proto --message Order --select id,items.sku")]
     Schema(ShowSchema),
+    /// Show a Parquet file's columns, encodings, sizes and bit widths
+    #[command(after_help = "Example:\n  protolane inspect clicks.parquet")]
+    Inspect(Inspect),
     /// Measure the speed of each stage on your data
     #[command(after_help = "Example:\n  protolane bench clicks.bin --schema click.proto --stage decode --device gpu")]
     Bench(Bench),
@@ -126,10 +131,23 @@ pub struct Bench {
     pub parquet: Parquet,
 }
 
+#[derive(Args)]
+pub struct Inspect {
+    /// A Parquet file, from any writer
+    pub file: PathBuf,
+    /// Print JSON, with every page
+    #[arg(long)]
+    pub json: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Stage {
     /// Records to Arrow columns
     Decode,
+    /// Arrow columns to Parquet pages
+    Write,
+    /// Records to a Parquet file, from host memory to host memory
+    Convert,
 }
 
 const FRAMINGS: [&str; 6] = ["delimited", "single", "u32be", "u32le", "grpc", "tfrecord"];
@@ -241,6 +259,15 @@ pub struct Parquet {
     /// The most rows in a page
     #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = positive())]
     pub page_rows: usize,
+}
+
+impl Parquet {
+    pub fn options(&self) -> ParquetOptions {
+        ParquetOptions::default()
+            .compression(self.compression)
+            .row_group_rows(self.row_group_rows)
+            .page_rows(self.page_rows)
+    }
 }
 
 /// Lists the choices in help and completions, and parses one with the library's own spelling.

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
-use arrow_array::{Array, LargeBinaryArray, builder::LargeBinaryBuilder};
+use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray, builder::LargeBinaryBuilder};
+use arrow_schema::{Schema, SchemaRef};
 use clap::ValueEnum;
-use protolane::{Decoder, Device, Gpu};
+use protolane::{Decoder, Device, Gpu, GpuArray, ParquetOptions, ParquetWriter};
 use protolane_io::{Limits, Progress, Records, find_inputs};
 use serde_json::json;
 
@@ -40,10 +41,14 @@ pub fn run(args: &Bench) -> Outcome {
         let decoder =
             gpu.map_or(builder.clone().device(Device::Cpu), |gpu| builder.clone().gpu(gpu.clone())).build()?;
         let device = gpu.map_or(Device::Cpu, |gpu| Device::Gpu(gpu.ordinal()));
+        let options = gpu.map_or(args.parquet.options(), |gpu| args.parquet.options().gpu(gpu.clone()));
+        let subject = Subject { decoder, gpu, options, records: &records };
         for &stage in Stage::value_variants().iter().filter(|stage| args.stage.is_empty() || args.stage.contains(stage))
         {
             let (bytes, seconds) = match stage {
-                Stage::Decode => (records.values().len(), decode(&decoder, gpu, &records)?),
+                Stage::Decode => (records.values().len(), subject.decode()?),
+                Stage::Write => subject.write()?,
+                Stage::Convert => (records.values().len(), subject.convert()?),
             };
             figures.push(Figure { stage, device, bytes, seconds });
         }
@@ -81,16 +86,87 @@ fn load(args: &Bench) -> Outcome<LargeBinaryArray> {
     Ok(repeated.finish())
 }
 
-/// On a GPU this starts and ends in device memory, and includes every allocation, launch and wait.
-fn decode(decoder: &Decoder, gpu: Option<&Gpu>, records: &LargeBinaryArray) -> Outcome<f64> {
-    let Some(gpu) = gpu else {
-        return median_seconds(|| decoder.decode(records)?.try_for_each(|batch| batch.map(drop)));
-    };
-    let records = gpu.upload(records)?;
-    median_seconds(|| {
-        decoder.decode_to_gpu(&records)?.try_for_each(|batch| batch.map(drop))?;
-        gpu.synchronize()
-    })
+/// What is measured. On a GPU, every allocation, launch and wait is included.
+struct Subject<'a> {
+    decoder: Decoder,
+    gpu: Option<&'a Gpu>,
+    options: ParquetOptions,
+    records: &'a LargeBinaryArray,
+}
+
+impl Subject<'_> {
+    /// On a GPU this starts and ends in device memory.
+    fn decode(&self) -> Outcome<f64> {
+        let Some(gpu) = self.gpu else {
+            return median_seconds(|| self.decoder.decode(self.records)?.try_for_each(|batch| batch.map(drop)));
+        };
+        let records = gpu.upload(self.records)?;
+        median_seconds(|| {
+            self.decoder.decode_to_gpu(&records)?.try_for_each(|batch| batch.map(drop))?;
+            gpu.synchronize()
+        })
+    }
+
+    /// Gives the Arrow bytes too. On a GPU this starts and ends in device memory, and so writes no footer.
+    fn write(&self) -> Outcome<(usize, f64)> {
+        let on_host = self.decoder.decode(self.records)?.map(|batch| Ok(self.as_batch(batch?.into_rows())));
+        let on_host = on_host.collect::<protolane::Result<Vec<_>>>()?;
+        let bytes = on_host
+            .iter()
+            .flat_map(RecordBatch::columns)
+            .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
+            .sum();
+        if self.gpu.is_none() {
+            return Ok((
+                bytes,
+                median_seconds(|| self.to_file(|writer| on_host.iter().try_for_each(|batch| writer.write(batch))))?,
+            ));
+        }
+        let on_gpu = self.decoder.decode_to_gpu(self.records)?.map(|batch| Ok(batch?.into_rows()));
+        let on_gpu = on_gpu.collect::<protolane::Result<Vec<GpuArray>>>()?;
+        let seconds = median_seconds(|| {
+            let mut writer = ParquetWriter::for_benchmark(Vec::new(), self.schema(), &self.options)?;
+            on_gpu.iter().try_for_each(|rows| writer.write_gpu(rows))?;
+            writer.finish().map(drop)
+        });
+        Ok((bytes, seconds?))
+    }
+
+    fn convert(&self) -> Outcome<f64> {
+        median_seconds(|| {
+            self.to_file(|writer| match self.gpu {
+                Some(_) => {
+                    self.decoder.decode_to_gpu(self.records)?.try_for_each(|batch| writer.write_gpu(batch?.rows()))
+                }
+                None => self
+                    .decoder
+                    .decode(self.records)?
+                    .try_for_each(|batch| writer.write(&self.as_batch(batch?.into_rows()))),
+            })
+        })
+    }
+
+    /// Makes a whole file in host memory.
+    fn to_file(
+        &self,
+        fill: impl FnOnce(&mut ParquetWriter<Vec<u8>>) -> protolane::Result<()>,
+    ) -> protolane::Result<()> {
+        let mut writer =
+            ParquetWriter::new(Vec::with_capacity(self.records.values().len()), self.schema(), &self.options)?;
+        fill(&mut writer)?;
+        writer.finish().map(drop)
+    }
+
+    fn schema(&self) -> SchemaRef {
+        Schema::new(self.decoder.fields().iter().map(|field| (**field).clone().with_nullable(true)).collect::<Vec<_>>())
+            .into()
+    }
+
+    fn as_batch(&self, rows: StructArray) -> RecordBatch {
+        let columns =
+            rows.column_names().into_iter().zip(rows.columns()).map(|(name, column)| (name, column.clone(), true));
+        RecordBatch::try_from_iter_with_nullable(columns).unwrap_or_else(|_| RecordBatch::new_empty(self.schema()))
+    }
 }
 
 fn median_seconds(mut run: impl FnMut() -> protolane::Result<()>) -> Outcome<f64> {

@@ -14,10 +14,9 @@ use crate::{INTERRUPTED, Outcome, report};
 
 pub fn convert(args: &Convert) -> Outcome {
     let started = Instant::now();
-    let parquet = &args.parquet;
-    let output = Output::new(&args.output).replace(args.force);
-    let output =
-        output.compression(parquet.compression).row_group_rows(parquet.row_group_rows).page_rows(parquet.page_rows);
+    let output = Output::new(&args.output)
+        .replace(args.force)
+        .parquet(args.parquet.options().device(args.source.resources.device));
     let stats_file = stats_file(&args.source, Some(&args.output))?;
     let scan = open(scan_builder(&args.source, args.force)?)?;
     let bar = progress_bar(scan.handle());

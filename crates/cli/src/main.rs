@@ -3,6 +3,7 @@
 mod args;
 mod bench;
 mod convert;
+mod inspect;
 mod schema;
 
 use std::io::Write;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
         Command::Convert(args) => convert::convert(&args),
         Command::Cat(args) => convert::cat(&args),
         Command::Schema(args) => schema::show(&args),
+        Command::Inspect(args) => inspect::show(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Devices => print(&devices()),
         Command::Completions { shell } => {
@@ -88,7 +90,7 @@ fn report(line: &str) {
 fn devices() -> String {
     let cpu = format!("cpu    {} threads\n", std::thread::available_parallelism().map_or(1, usize::from));
     match Gpu::list() {
-        Err(why) => format!("{cpu}no GPU is usable: {why}\n"),
+        Err(why) => format!("{cpu}{why}\n"),
         Ok(gpus) => gpus.iter().fold(cpu, |text, gpu| {
             let ((major, minor), gib) = (gpu.capability, gpu.memory as f64 / f64::from(1 << 30));
             let problem = gpu.problem.as_ref().map(|why| format!("; not usable: {why}")).unwrap_or_default();

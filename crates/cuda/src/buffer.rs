@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::{Result, Stream};
+
 /// A shared range of device memory.
 #[derive(Clone, Debug)]
 pub struct DeviceBuffer {
@@ -60,6 +62,38 @@ impl DeviceBuffer {
         let address = self.address.min(other.address);
         let end = (self.address + self.len as u64).max(other.address + other.len as u64);
         Self { owner: self.owner.clone(), address, len: (end - address) as usize }
+    }
+}
+
+/// One allocation that is handed out in aligned pieces.
+pub struct Slab {
+    buffer: DeviceBuffer,
+    used: usize,
+}
+
+impl Slab {
+    /// The bytes that pieces of these sizes need.
+    pub fn room(sizes: impl IntoIterator<Item = usize>) -> usize {
+        sizes.into_iter().map(|bytes| bytes.next_multiple_of(64)).sum()
+    }
+
+    /// Allocates a slab, and adds it to `held` so that pointers into it stay valid.
+    pub fn new(stream: &Stream, room: usize, zeroed: bool, held: &mut Vec<DeviceBuffer>) -> Result<Self> {
+        let buffer = if zeroed { stream.zeroed(room)? } else { stream.allocate(room)? };
+        held.push(buffer.clone());
+        Ok(Self { buffer, used: 0 })
+    }
+
+    /// The next piece.
+    pub fn take(&mut self, bytes: usize) -> DeviceBuffer {
+        let start = self.used;
+        self.used += Self::room([bytes]);
+        self.buffer.slice(start..start + bytes)
+    }
+
+    /// The next piece, as a pointer to `count` values.
+    pub fn take_array<T>(&mut self, count: usize) -> Ptr<T> {
+        self.take(count * size_of::<T>()).ptr()
     }
 }
 

@@ -31,6 +31,8 @@ INLINE u32 lane_bit() { return 1u << lane(); }
 INLINE u32 lanes_below() { return lane_bit() - 1; }
 INLINE u32 ballot(bool vote) { return __ballot_sync(ALL_LANES, vote); }
 INLINE bool any_lane(bool vote) { return ballot(vote) != 0; }
+// The lanes that have this lane's `value`.
+INLINE u32 lanes_with(u32 value) { return __match_any_sync(ALL_LANES, value); }
 INLINE u32 lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }
 template <typename T>
 INLINE T from_lane(T value, u32 source) {
@@ -49,6 +51,13 @@ INLINE u32 warp_min(u32 value) {
 template <typename T>
 INLINE T warp_sum(T value) {
   for (u32 step = 1; step < WARP; step *= 2) value += from_lane(value, lane() ^ step);
+  return value;
+}
+
+// Combines the values of each aligned group of `lanes`, a power of two.
+template <typename T, typename Combine>
+INLINE T warp_combine(T value, Combine combine, u32 lanes = WARP) {
+  for (u32 step = 1; step < lanes; step *= 2) value = combine(value, from_lane(value, lane() ^ step));
   return value;
 }
 
@@ -77,6 +86,34 @@ INLINE T block_sum_before(T value, T& total) {
     total += warp_totals[warp];
   }
   return before;
+}
+
+// From 1 to 8 bytes, with no read of an aligned word that holds none of them.
+INLINE u64 load_bytes(const u8* address, u32 count) {
+  u32 skipped = u64(address) % 8 * 8;
+  const u64* word = (const u64*)(address - skipped / 8);
+  u64 bytes = word[0] >> skipped;
+  if (skipped + count * 8 > 64) bytes |= word[1] << (64 - skipped);
+  return bytes & (~0ull >> (64 - count * 8));
+}
+
+// Stirs a word into a hash, whose high half is the good one.
+INLINE u64 mix(u64 state, u64 word) {
+  state = (state ^ word) * 0x9e3779b97f4a7c15ull;
+  return (state ^ state >> 32) * 0xd6e8feb86659fd93ull;
+}
+
+INLINE u64 hash_bytes(u64 seed, const u8* bytes, u32 length) {
+  u64 state = mix(seed, length);
+  for (u32 at = 0; at < length; at += 8) state = mix(state, load_bytes(bytes + at, smaller(length - at, 8u)));
+  return state;
+}
+
+INLINE bool are_equal_bytes(const u8* left, const u8* right, u32 length) {
+  for (u32 at = 0; at < length; at += 8)
+    if (load_bytes(left + at, smaller(length - at, 8u)) != load_bytes(right + at, smaller(length - at, 8u)))
+      return false;
+  return true;
 }
 
 INLINE bool bit_at(const u32* bitmap, u32 index) { return bitmap[index / 32] >> (index % 32) & 1; }

@@ -14,7 +14,7 @@ pub mod scan;
 mod stream;
 
 pub use array::DeviceArray;
-pub use buffer::{DeviceBuffer, Ptr};
+pub use buffer::{DeviceBuffer, Ptr, Slab};
 pub use driver::{DeviceInfo, compile, devices};
 pub use program::{DeviceType, Jobs, Kernel, Program, ProgramBuilder};
 pub use stream::{Stream, Usage};

@@ -48,7 +48,12 @@ pub enum Items {
 /// For each column, the sum of all items before each of its tiles.
 pub struct TileStarts {
     starts: DeviceBuffer,
-    first_tiles: Vec<usize>,
+    /// Each column's first tile and count of items.
+    columns: Vec<(usize, usize)>,
+}
+
+fn tiles(count: usize) -> usize {
+    count.div_ceil(TILE as usize)
 }
 
 impl TileStarts {
@@ -57,32 +62,69 @@ impl TileStarts {
     /// # Safety
     /// Each column must hold that many items, at least one, and `totals` must have room for all columns.
     pub unsafe fn scan(stream: &Stream, columns: &[(Ptr<u32>, usize)], items: Items, totals: Ptr<u64>) -> Result<Self> {
-        let tiles = |count: usize| count.div_ceil(TILE as usize);
-        let starts = stream.allocate(columns.iter().map(|column| tiles(column.1) * size_of::<u64>()).sum())?;
+        let this = Self::allocate(stream, columns.iter().map(|column| column.1))?;
         let (stride, count_bits) = match items {
             Items::Words { stride } => (stride, 0),
             Items::SetBits => (1, 1),
         };
-        let (mut sums, mut scans) = (Jobs::new(TILE / 32), Jobs::new(1));
-        let (mut first_tiles, mut next) = (Vec::with_capacity(columns.len()), 0);
+        let mut jobs = Jobs::new(TILE / 32);
         for (index, &(items, count)) in columns.iter().enumerate() {
-            let (tile_starts, total) = (starts.ptr().offset(next), totals.offset(index));
-            let job = ScanJob { items, tile_starts, total, count: count as u32, stride, count_bits };
-            sums.push(job, tiles(count));
-            scans.push(job, 1);
-            first_tiles.push(next);
-            next += tiles(count);
+            jobs.push(
+                ScanJob {
+                    items,
+                    tile_starts: this.of(index),
+                    total: Ptr::NULL,
+                    count: count as u32,
+                    stride,
+                    count_bits,
+                },
+                tiles(count),
+            );
         }
         // SAFETY: each job has room for its tiles, and the caller vouches for the rest.
         unsafe {
-            stream.launch(&SUM_TILES, &0u64, &sums)?;
-            stream.launch(&SCAN_TILES, &0u64, &scans)?;
+            stream.launch(&SUM_TILES, &0u64, &jobs)?;
+            this.scan_sums(stream, totals)?;
         }
-        Ok(Self { starts, first_tiles })
+        Ok(this)
+    }
+
+    /// Room for columns of these many items, whose tiles the caller's own kernel will sum.
+    pub fn allocate(stream: &Stream, counts: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let mut next = 0;
+        let columns = counts
+            .into_iter()
+            .map(|count| {
+                next += tiles(count);
+                (next - tiles(count), count)
+            })
+            .collect();
+        Ok(Self { starts: stream.allocate(next * size_of::<u64>())?, columns })
+    }
+
+    /// Queues the step from each tile's sum to its start.
+    ///
+    /// # Safety
+    /// `totals` must have room for all columns.
+    pub unsafe fn scan_sums(&self, stream: &Stream, totals: Ptr<u64>) -> Result<()> {
+        let mut jobs = Jobs::new(1);
+        for (index, &(_, count)) in self.columns.iter().enumerate() {
+            jobs.push(
+                ScanJob {
+                    tile_starts: self.of(index),
+                    total: totals.offset(index),
+                    count: count as u32,
+                    ..ScanJob::default()
+                },
+                1,
+            );
+        }
+        // SAFETY: each job has room for its tiles, and the caller vouches for the totals.
+        unsafe { stream.launch(&SCAN_TILES, &0u64, &jobs) }
     }
 
     /// The tile starts of the column at `index`.
     pub fn of(&self, index: usize) -> Ptr<u64> {
-        self.starts.ptr().offset(self.first_tiles[index])
+        self.starts.ptr().offset(self.columns[index].0)
     }
 }

@@ -12,7 +12,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::batches::Engine;
 use crate::error::Public;
-use crate::{BadRow, Batches, DecoderBuilder, Device, Error, ErrorKind, Gpu, GpuArray, OnError, Result, Schema};
+use crate::{BadRow, Batches, DecoderBuilder, Device, Error, Gpu, GpuArray, OnError, Result, Schema};
 
 /// Under [`Device::Auto`], host data goes to a GPU when each thread would have more than this to decode.
 const GPU_BYTES_PER_THREAD: u64 = 1 << 30;
@@ -147,8 +147,8 @@ impl Decoder {
     fn on_gpu(&self, preferred: Option<&Gpu>) -> Result<Arc<OnGpu>> {
         let open = || {
             let ordinal = if let Device::Gpu(ordinal) = self.0.device { ordinal } else { 0 };
-            let no_gpu = |error: Error| Error::new(ErrorKind::NoGpu, format!("no GPU can be used: {error}"));
-            let gpu = preferred.cloned().map_or_else(|| Gpu::open(ordinal).map_err(no_gpu), Ok)?;
+
+            let gpu = preferred.cloned().map_or_else(|| Gpu::open(ordinal), Ok)?;
             Ok(Arc::new(OnGpu { decoder: GpuDecoder::new(self.0.plan.clone(), &gpu.0).public()?, gpu }))
         };
         self.0.gpu.get_or_init(open).clone()

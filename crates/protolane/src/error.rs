@@ -5,6 +5,7 @@ use std::fmt;
 use protolane_cuda::DeviceError;
 use protolane_decode::{DecodeError, Fault};
 use protolane_io::IoError;
+use protolane_parquet::WriteError;
 use protolane_plan::PlanError;
 
 /// The result of this crate's functions.
@@ -132,7 +133,10 @@ impl IntoError for PlanError {
 
 impl IntoError for DeviceError {
     fn into_error(self) -> Error {
-        Error::new(if matches!(self, Self::Unavailable(_)) { ErrorKind::NoGpu } else { ErrorKind::Gpu }, self)
+        match self {
+            Self::Unavailable(why) => Error::new(ErrorKind::NoGpu, format!("no GPU is usable: {why}")),
+            _ => Error::new(ErrorKind::Gpu, self),
+        }
     }
 }
 
@@ -156,6 +160,16 @@ impl IntoError for IoError {
             Self::Frame { .. } => ErrorKind::Data,
         };
         Error::new(kind, self)
+    }
+}
+
+impl IntoError for WriteError {
+    fn into_error(self) -> Error {
+        match self {
+            Self::Unsupported(_) => Error::usage(self),
+            Self::Parquet(_) => Error::new(ErrorKind::Io, self),
+            Self::Device(error) => error.into_error(),
+        }
     }
 }
 

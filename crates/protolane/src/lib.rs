@@ -28,7 +28,7 @@
 //! # Ok::<(), protolane::Error>(())
 //! ```
 //!
-//! Input and results can also stay in device memory: see [`Gpu`] and [`GpuArray`].
+//! A [`ParquetWriter`] takes any Arrow batches. Input and results can also stay in device memory: see [`Gpu`] and [`GpuArray`].
 
 mod batches;
 mod builder;
@@ -36,6 +36,7 @@ mod decoder;
 mod error;
 mod gpu;
 mod output;
+mod parquet;
 mod scan;
 mod schema;
 mod stats;
@@ -47,7 +48,8 @@ pub use builder::DecoderBuilder;
 pub use decoder::{Decoder, Rows};
 pub use error::{BadRow, Error, ErrorKind, Result};
 pub use gpu::{Device, Gpu, GpuArray, GpuBuffer, GpuInfo};
-pub use output::{Compression, Output};
+pub use output::Output;
+pub use parquet::{Compression, ParquetOptions, ParquetWriter};
 pub use protolane_io::Framing;
 pub use protolane_plan::{Any, Defaults, Dialect, Enums, Envelope, Maps, OnError, TimeUnit};
 pub use scan::{Scan, ScanBuilder, ScanHandle};

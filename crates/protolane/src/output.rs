@@ -1,43 +1,17 @@
 //! Output files.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::SchemaRef;
-use parquet::arrow::ArrowWriter;
-use parquet::file::properties::WriterProperties;
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
+use protolane_cuda::Stream;
 use protolane_io::{AtomicFile, IoError, write_json_lines};
+use protolane_parquet::{Column, WriteError, Writer};
 
 use crate::error::{IntoError, Public};
-use crate::{Error, Result};
-
-/// How Parquet pages are compressed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Compression {
-    /// Snappy.
-    #[default]
-    Snappy,
-    /// Zstandard.
-    Zstd,
-    /// Not at all.
-    None,
-}
-
-impl FromStr for Compression {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        match text {
-            "snappy" => Ok(Self::Snappy),
-            "zstd" => Ok(Self::Zstd),
-            "none" => Ok(Self::None),
-            _ => Err(format!("`{text}` is not one of snappy, zstd, none")),
-        }
-    }
-}
+use crate::{Error, Gpu, ParquetOptions, Result};
 
 /// A file to write: `.parquet`, `.arrow` (an IPC file) or `.jsonl`, by its extension in any letter case.
 #[derive(Clone, Debug)]
@@ -45,21 +19,13 @@ impl FromStr for Compression {
 pub struct Output {
     path: PathBuf,
     replace: bool,
-    compression: Compression,
-    row_group_rows: usize,
-    page_rows: usize,
+    parquet: ParquetOptions,
 }
 
 impl Output {
     /// The file at `path`, which must not exist yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            replace: false,
-            compression: Compression::Snappy,
-            row_group_rows: 1 << 20,
-            page_rows: 20_000,
-        }
+        Self { path: path.into(), replace: false, parquet: ParquetOptions::default() }
     }
 
     /// Whether an existing file is replaced, once the new one is complete.
@@ -68,21 +34,9 @@ impl Output {
         self
     }
 
-    /// How Parquet pages are compressed.
-    pub fn compression(mut self, compression: Compression) -> Self {
-        self.compression = compression;
-        self
-    }
-
-    /// The most rows in a Parquet row group. Default: 1,048,576.
-    pub fn row_group_rows(mut self, rows: usize) -> Self {
-        self.row_group_rows = rows;
-        self
-    }
-
-    /// The most rows in a Parquet page. Default: 20,000.
-    pub fn page_rows(mut self, rows: usize) -> Self {
-        self.page_rows = rows;
+    /// How it is written, if it is a Parquet file.
+    pub fn parquet(mut self, options: ParquetOptions) -> Self {
+        self.parquet = options;
         self
     }
 
@@ -90,62 +44,118 @@ impl Output {
         &self.path
     }
 
-    pub(crate) fn create(&self, schema: SchemaRef) -> Result<Sink> {
+    /// `decoding` is the GPU that the columns will come from, if any.
+    pub(crate) fn create(&self, schema: SchemaRef, decoding: Option<&Gpu>) -> Result<Sink> {
         let name = self.path.display().to_string();
         let file = || AtomicFile::create(&self.path, self.replace).public();
-        let failed = |error: &dyn std::fmt::Display| IoError::file(&name, error).into_error();
-        let writer = match self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        let (format, stream) = match self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str()
+        {
             "parquet" => {
-                let properties = WriterProperties::builder()
-                    .set_compression(match self.compression {
-                        Compression::Snappy => parquet::basic::Compression::SNAPPY,
-                        Compression::Zstd => parquet::basic::Compression::ZSTD(Default::default()),
-                        Compression::None => parquet::basic::Compression::UNCOMPRESSED,
-                    })
-                    .set_max_row_group_row_count(Some(self.row_group_rows.max(1)))
-                    .set_max_row_group_bytes(Some(128 << 20))
-                    .set_data_page_row_count_limit(self.page_rows.max(1));
-                Writer::Parquet(Box::new(
-                    ArrowWriter::try_new(file()?, schema, Some(properties.build())).map_err(|error| failed(&error))?,
-                ))
+                let settings = self.parquet.settings(decoding)?;
+                let stream = settings.stream.clone();
+                (
+                    Format::Parquet(Box::new(
+                        Writer::new(file()?, schema, settings).map_err(|error| in_file(&name, error))?,
+                    )),
+                    stream,
+                )
             }
-            "arrow" => Writer::Arrow(Box::new(FileWriter::try_new(file()?, &schema).map_err(|error| failed(&error))?)),
-            "jsonl" => Writer::Json(file()?),
+            "arrow" => {
+                let schema = Schema::new_with_metadata(
+                    schema.fields().iter().map(without_dictionaries).collect::<Vec<_>>(),
+                    schema.metadata().clone(),
+                );
+                (
+                    Format::Arrow(Box::new(
+                        FileWriter::try_new(file()?, &schema).map_err(|error| IoError::file(&name, error)).public()?,
+                    )),
+                    None,
+                )
+            }
+            "jsonl" => (Format::Json(file()?, schema), None),
             _ => return Err(Error::usage(format!("{name}: the output's name must end in .parquet, .arrow or .jsonl"))),
         };
-        Ok(Sink { name, writer })
+        Ok(Sink { name, format, stream })
+    }
+}
+
+/// An IPC file cannot change a dictionary from batch to batch, so it holds the values.
+fn without_dictionaries(field: &FieldRef) -> FieldRef {
+    Arc::new((**field).clone().with_data_type(match field.data_type() {
+        DataType::Dictionary(_, values) => (**values).clone(),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_dictionaries).collect()),
+        DataType::List(item) => DataType::List(without_dictionaries(item)),
+        DataType::LargeList(item) => DataType::LargeList(without_dictionaries(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(without_dictionaries(item), *size),
+        DataType::Map(entries, sorted) => DataType::Map(without_dictionaries(entries), *sorted),
+        other => other.clone(),
+    }))
+}
+
+fn in_file(name: &str, error: WriteError) -> Error {
+    match error {
+        WriteError::Parquet(error) => {
+            IoError::file(name, error.to_string().trim_start_matches("External: ")).into_error()
+        }
+        other => other.into_error(),
+    }
+}
+
+/// Some rows, whose columns are wherever they were made.
+pub(crate) struct Table {
+    pub columns: Vec<Column>,
+    pub rows: usize,
+}
+
+impl Table {
+    /// The rows in host memory, with the types of `schema`.
+    pub fn into_batch(self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let columns =
+            self.columns.iter().zip(schema.fields()).map(|(column, field)| column.on_host_as(field.data_type()));
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
+        RecordBatch::try_new_with_options(
+            schema.clone(),
+            columns.collect::<std::result::Result<_, _>>().public()?,
+            &options,
+        )
+        .public()
     }
 }
 
 /// An output that is being written.
 pub(crate) struct Sink {
     name: String,
-    writer: Writer,
+    format: Format,
+    /// The stream that it encodes on, if it takes columns from device memory.
+    pub stream: Option<Stream>,
 }
 
-enum Writer {
-    Parquet(Box<ArrowWriter<AtomicFile>>),
+enum Format {
+    Parquet(Box<Writer<AtomicFile>>),
     Arrow(Box<FileWriter<AtomicFile>>),
-    Json(AtomicFile),
+    Json(AtomicFile, SchemaRef),
 }
 
 impl Sink {
-    pub fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        match &mut self.writer {
-            Writer::Parquet(writer) => writer.write(&batch).map_err(|error| IoError::file(&self.name, error)),
-            Writer::Arrow(writer) => writer.write(&batch).map_err(|error| IoError::file(&self.name, error)),
-            Writer::Json(file) => write_json_lines(&batch, file).map_err(|error| IoError::file(&self.name, error)),
+    pub fn write(&mut self, table: Table) -> Result<()> {
+        let name = &self.name;
+        match &mut self.format {
+            Format::Parquet(writer) => writer.write(&table.columns).map_err(|error| in_file(name, error)),
+            Format::Arrow(writer) => {
+                writer.write(&table.into_batch(writer.schema())?).map_err(|error| IoError::file(name, error)).public()
+            }
+            Format::Json(file, schema) => {
+                write_json_lines(&table.into_batch(schema)?, file).map_err(|error| IoError::file(name, error)).public()
+            }
         }
-        .public()
     }
 
     /// The complete file, still to be committed.
     pub fn finish(self) -> Result<AtomicFile> {
-        match self.writer {
-            Writer::Parquet(writer) => writer.into_inner().map_err(|error| IoError::file(&self.name, error)),
-            Writer::Arrow(writer) => writer.into_inner().map_err(|error| IoError::file(&self.name, error)),
-            Writer::Json(file) => Ok(file),
+        match self.format {
+            Format::Parquet(writer) => writer.finish().map_err(|error| in_file(&self.name, error)),
+            Format::Arrow(writer) => writer.into_inner().map_err(|error| IoError::file(&self.name, error)).public(),
+            Format::Json(file, _) => Ok(file),
         }
-        .public()
     }
 }

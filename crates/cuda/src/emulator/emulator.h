@@ -26,7 +26,7 @@ static thread_local struct {
 
 namespace emulator {
 
-enum Stop { BALLOT, SHUFFLE, REDUCE, SYNC_WARP, SYNC_BLOCK, END };
+enum Stop { BALLOT, MATCH, SHUFFLE, REDUCE, SYNC_WARP, SYNC_BLOCK, END };
 constexpr unsigned LANES = 32, STACK_BYTES = 64 << 10;
 
 struct Fiber {
@@ -137,6 +137,13 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
   return lanes;
 }
 
+inline unsigned __match_any_sync(unsigned, unsigned value) {
+  const unsigned long long* values = emulator::stop(emulator::MATCH, value);
+  unsigned lanes = 0;
+  for (unsigned lane = 0; lane < emulator::LANES; lane++) lanes |= unsigned(values[lane] == value) << lane;
+  return lanes;
+}
+
 inline unsigned __reduce_min_sync(unsigned, unsigned value) {
   const unsigned long long* values = emulator::stop(emulator::REDUCE, value);
   for (unsigned lane = 0; lane < emulator::LANES; lane++) value = values[lane] < value ? values[lane] : value;
@@ -159,12 +166,18 @@ inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits)
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+inline int __clzll(unsigned long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline long long __mul64hi(long long a, long long b) { return __int128(a) * b >> 64; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return ((unsigned long long)high << 32 | low) >> (shift % 32);
 }
 template <typename T>
 T __ldg(const T* address) {
+  return *address;
+}
+
+template <typename T>
+T __ldcg(const T* address) {
   return *address;
 }
 
@@ -190,6 +203,14 @@ T atomicAnd(T* place, T value) {
 template <typename T>
 T atomicMax(T* place, T value) {
   return exchange<T>(place, *place < value ? value : *place);
+}
+template <typename T>
+T atomicMin(T* place, T value) {
+  return exchange<T>(place, value < *place ? value : *place);
+}
+template <typename T>
+T atomicXor(T* place, T value) {
+  return exchange<T>(place, *place ^ value);
 }
 template <typename T>
 T atomicCAS(T* place, T expected, T value) {

@@ -7,15 +7,6 @@ INLINE u64* words_of(const Context& context, u32 position) {
 
 INLINE u8* bytes_of(const Context& context, Span span) { return (u8*)words_of(context, span.start) + span.start; }
 
-// From 1 to 8 bytes, with no read of a word that holds none of them.
-INLINE u64 load_bytes(const Context& context, u32 position, u32 count) {
-  const u64* word = words_of(context, position) + position / 8;
-  u32 skipped = position % 8 * 8;
-  u64 bytes = word[0] >> skipped;
-  if (skipped + count * 8 > 64) bytes |= word[1] << (64 - skipped);
-  return bytes & (~0ull >> (64 - count * 8));
-}
-
 // The position of new room in the arena, or 0 when it is full. The host then starts again with a larger one.
 INLINE u32 reserve(const Context& context, u64 bytes) {
   u64 start = atomicAdd(&context.status->arena_used, bytes);
@@ -26,7 +17,7 @@ INLINE void copy_span(const Context& context, u32 to, Span from) {
   u8* out = bytes_of(context, {to, 0});
   for (u32 done = 0; done < from.length; done += 8) {
     u32 count = smaller(from.length - done, 8u);
-    u64 bytes = load_bytes(context, from.start + done, count);
+    u64 bytes = load_bytes(bytes_of(context, from) + done, count);
     for (u32 byte = 0; byte < count; byte++) out[done + byte] = u8(bytes >> byte * 8);
   }
 }

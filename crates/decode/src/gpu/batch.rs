@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_buffer::Buffer;
 use arrow_buffer::bit_iterator::BitIndexIterator;
 use bytemuck::Pod;
-use protolane_cuda::{DeviceArray, DeviceBuffer, DeviceError, Jobs, Kernel, Ptr, Stream};
+use protolane_cuda::{DeviceArray, DeviceBuffer, DeviceError, Jobs, Kernel, Ptr, Slab, Stream};
 use protolane_plan::{BadRows, Plan, TableId};
 
 use super::GpuDecoder;
@@ -98,24 +98,6 @@ pub enum Items {
     Blank,
     Vector(VectorId),
     Messages(NodeId),
-}
-
-/// One allocation that is handed out in pieces.
-pub struct Slab {
-    buffer: DeviceBuffer,
-    used: usize,
-}
-
-impl Slab {
-    pub fn take(&mut self, bytes: usize) -> DeviceBuffer {
-        let start = self.used;
-        self.used += aligned(bytes);
-        self.buffer.slice(start..start + bytes)
-    }
-}
-
-fn aligned(bytes: usize) -> usize {
-    bytes.next_multiple_of(64)
 }
 
 /// The bytes of a vector of `len` values of `bits` each.
@@ -237,11 +219,9 @@ impl<'a> Batch<'a> {
 
     /// Room for pieces of these sizes. It lasts as long as the batch, or as any piece.
     pub fn slab(&mut self, sizes: impl IntoIterator<Item = usize>, zeroed: bool) -> Step<Slab> {
-        let bytes = sizes.into_iter().map(aligned).sum();
+        let bytes = Slab::room(sizes);
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(Stop::TooLarge)?;
-        let buffer = if zeroed { self.stream.zeroed(bytes)? } else { self.stream.allocate(bytes)? };
-        self.held.push(buffer.clone());
-        Ok(Slab { buffer, used: 0 })
+        Ok(Slab::new(self.stream, bytes, zeroed, &mut self.held)?)
     }
 
     pub fn add_vector(&mut self, space: SpaceId, content: Content, buffer: DeviceBuffer) -> VectorId {

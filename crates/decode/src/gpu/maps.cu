@@ -13,30 +13,17 @@ struct Keys {
     return is_32_bits(job.store) ? ((const u32*)job.keys)[entry] : ((const u64*)job.keys)[entry];
   }
 
-  INLINE u64 chunk(Span key, u32 offset) const {
-    return load_bytes(context, key.start + offset, smaller(key.length - offset, 8u));
-  }
-
   INLINE bool are_equal(u32 first, u32 second) const {
     if (job.store != STORE_SPAN) return bits(first) == bits(second);
     Span left = ((const Span*)job.keys)[first], right = ((const Span*)job.keys)[second];
-    if (left.length != right.length) return false;
-    for (u32 offset = 0; offset < left.length; offset += 8)
-      if (chunk(left, offset) != chunk(right, offset)) return false;
-    return true;
-  }
-
-  INLINE static u64 mix(u64 state, u64 word) {
-    state = (state ^ word) * 0x9e3779b97f4a7c15ull;
-    return (state ^ state >> 32) * 0xd6e8feb86659fd93ull;
+    return left.length == right.length &&
+           are_equal_bytes(bytes_of(context, left), bytes_of(context, right), left.length);
   }
 
   INLINE u32 hash(u32 entry) const {
     if (job.store != STORE_SPAN) return mix(job.seed, bits(entry)) >> 32;
     Span key = ((const Span*)job.keys)[entry];
-    u64 state = mix(job.seed, key.length);
-    for (u32 offset = 0; offset < key.length; offset += 8) state = mix(state, chunk(key, offset));
-    return state >> 32;
+    return hash_bytes(job.seed, bytes_of(context, key), key.length) >> 32;
   }
 };
 

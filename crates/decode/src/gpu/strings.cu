@@ -8,7 +8,7 @@ INLINE u64 collect_bytes(const Context& context, const u32* starts, const u32* s
   u64 bytes = 0;
   for (u32 value = last_at_most(starts, TILE, at), shift = 0;;) {
     u32 count = smaller(end, starts[value + 1]) - at;
-    bytes |= load_bytes(context, sources[value] + (at - starts[value]), count) << shift;
+    bytes |= load_bytes(bytes_of(context, {sources[value] + (at - starts[value]), count}), count) << shift;
     at += count;
     shift += count * 8;
     if (at == end) return bytes;

@@ -150,6 +150,7 @@ impl ScanBuilder {
             current: None,
             stats,
             first_bad_row: None,
+            keeps_on_device: false,
             is_done: false,
         })
     }

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use protolane_parquet::Column;
 
-use crate::error::Public;
+use crate::batches::Columns;
+use crate::output::Table;
 use crate::{Decoder, Error, OnError, Result};
 
 const MALFORMED: &str = "_malformed";
@@ -40,21 +42,14 @@ impl Layout {
     }
 
     /// `is_bad` has a bit for each row of `decoded`, and is read only when bad rows are kept.
-    pub fn batch(
-        &self,
-        mut columns: Vec<ArrayRef>,
-        decoded: StructArray,
-        is_bad: BooleanBuffer,
-    ) -> Result<RecordBatch> {
-        let options = RecordBatchOptions::new().with_row_count(Some(arrow_array::Array::len(&decoded)));
-        if self.is_nested {
-            columns.push(Arc::new(decoded));
-        } else {
-            columns.extend(decoded.into_parts().1);
-        }
-        if self.has_flag {
-            columns.push(Arc::new(BooleanArray::new(is_bad, None)));
-        }
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).public()
+    pub fn table(&self, kept: Option<RecordBatch>, decoded: Columns, is_bad: BooleanBuffer) -> Table {
+        let (rows, decoded) = match decoded {
+            Columns::Host(rows) => (rows.len(), Column::Host(Arc::new(rows))),
+            Columns::Device(rows, stream) => (rows.len, Column::Device(rows, stream)),
+        };
+        let mut columns: Vec<_> = kept.iter().flat_map(RecordBatch::columns).cloned().map(Column::Host).collect();
+        columns.extend(if self.is_nested { vec![decoded] } else { decoded.into_children() });
+        columns.extend(self.has_flag.then(|| Column::Host(Arc::new(BooleanArray::new(is_bad, None)))));
+        Table { columns, rows }
     }
 }

@@ -24,7 +24,8 @@ use rejects::Rejects;
 
 use crate::decoder::OnGpu;
 use crate::error::IntoError;
-use crate::{Decoder, Error, ErrorKind, Output, Result, Stats};
+use crate::output::Table;
+use crate::{Decoder, Device, Error, ErrorKind, Output, Result, Stats};
 
 /// The rows of some files, as record batches in input order. After an error there are no more.
 pub struct Scan {
@@ -41,6 +42,8 @@ pub struct Scan {
     current: Option<Current>,
     stats: Stats,
     first_bad_row: Option<String>,
+    /// Whether decoded columns go on to a writer on their GPU.
+    keeps_on_device: bool,
     is_done: bool,
 }
 
@@ -98,11 +101,13 @@ impl Scan {
     /// Writes all rows to a file, which appears under its name only when it is complete.
     pub fn write_to(mut self, output: &Output) -> Result<Stats> {
         builder::refuse_if_taken(output.path(), &self.taken)?;
-        let mut sink = output.create(self.schema())?;
+        let mut sink = output.create(self.schema(), self.gpu.as_ref().map(|on_gpu| &on_gpu.gpu))?;
+        let stream = sink.stream.clone();
+        self.keeps_on_device = stream.is_some();
         let decoder = self.decoder.clone();
-        while let Some(batch) = self.next_batch()? {
+        while let Some(table) = self.next_table()? {
             let started = Instant::now();
-            install(decoder.as_ref(), || sink.write(batch))?;
+            install(decoder.as_ref(), || sink.write(table))?;
             self.stats.write_time += started.elapsed();
         }
         let started = Instant::now();
@@ -112,6 +117,11 @@ impl Scan {
         self.commit_rejects()?;
         self.stats.output_bytes = file.commit().map_err(IntoError::into_error)?;
         self.stats.write_time += started.elapsed();
+        if let Some(stream) = stream {
+            self.stats.device = Device::Gpu(stream.device());
+            self.stats.kernel_launches += stream.usage().launches;
+            self.stats.host_waits += stream.usage().waits;
+        }
         Ok(self.stats())
     }
 
@@ -134,6 +144,10 @@ impl Scan {
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.next_table()?.map(|table| table.into_batch(&self.layout.schema)).transpose()
+    }
+
+    fn next_table(&mut self) -> Result<Option<Table>> {
         while self.rows_left > 0 {
             self.handle.check()?;
             let Some(mut current) = self.current.take() else {
@@ -149,12 +163,12 @@ impl Scan {
                 continue;
             };
             let started = Instant::now();
-            let Some(batch) = self.next_of(&mut current)? else { continue };
+            let Some(table) = self.next_of(&mut current)? else { continue };
             self.stats.decode_time += started.elapsed();
-            self.stats.rows += batch.num_rows() as u64;
-            self.rows_left -= batch.num_rows() as u64;
+            self.stats.rows += table.rows as u64;
+            self.rows_left -= table.rows as u64;
             self.current = Some(current);
-            return Ok(Some(batch));
+            return Ok(Some(table));
         }
         Ok(None)
     }

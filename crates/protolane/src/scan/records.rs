@@ -1,16 +1,18 @@
 //! Turns one chunk of input into batches, and accounts for each of its bad rows.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, StructArray};
+use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::filter::{filter, filter_record_batch};
 use arrow_select::nullif::nullif;
 use protolane_decode::HostRows;
 use protolane_io::Chunk;
+use protolane_parquet::Column;
 
 use super::{Scan, hints};
 use crate::batches::{Columns, Engine};
 use crate::error::{IntoError, Public};
+use crate::output::Table;
 use crate::{BadRow, Batch, Decoder, Error, ErrorKind, OnError, Result, Rows};
 
 /// The chunk being decoded.
@@ -87,7 +89,7 @@ fn marks(first: usize, len: usize, marked: impl IntoIterator<Item = usize>) -> B
 
 impl Scan {
     /// The chunk's next batch.
-    pub(super) fn next_of(&mut self, current: &mut Current) -> Result<Option<RecordBatch>> {
+    pub(super) fn next_of(&mut self, current: &mut Current) -> Result<Option<Table>> {
         loop {
             if let Some((first, outcome)) =
                 current.engine.as_mut().and_then(|(first, engine)| Some((*first, engine.next()?)))
@@ -106,7 +108,11 @@ impl Scan {
             }
             let (Some(decoder), Some((_, array))) = (&self.decoder, &current.records) else {
                 current.next += len;
-                return Ok(current.chunk.kept.as_ref().map(|kept| kept.slice(first, len)));
+                let kept = current.chunk.kept.iter().flat_map(|kept| kept.columns());
+                return Ok(Some(Table {
+                    columns: kept.map(|column| Column::Host(column.slice(first, len))).collect(),
+                    rows: len,
+                }));
             };
             match current.damaged_from(first).next().filter(|_| decoder.on_error() == OnError::Fail) {
                 Some(damaged) if damaged == first => return Err(self.failure(current, first)),
@@ -119,7 +125,7 @@ impl Scan {
     }
 
     /// Adds the kept columns and the flag to a batch of an engine that started at row `first` of the chunk.
-    fn finish(&mut self, current: &Current, first: usize, batch: Batch<Columns>) -> Result<RecordBatch> {
+    fn finish(&mut self, current: &Current, first: usize, batch: Batch<Columns>) -> Result<Table> {
         let (start, len) = (first + batch.input_rows().start, batch.input_rows().len());
         let damaged: Vec<usize> = current.damaged_from(start).take_while(|&row| row < start + len).collect();
         let undecodable = marks(start, len, batch.bad_rows().iter().map(|row| first + row));
@@ -129,7 +135,7 @@ impl Scan {
         self.stats.record_bytes += (start..start + len).map(|index| current.bytes(index).len() as u64).sum::<u64>();
 
         let mut kept = current.chunk.kept.as_ref().map(|kept| kept.slice(start, len));
-        let mut decoded: StructArray = batch.rows.into_host()?;
+        let mut decoded = if self.keeps_on_device { batch.rows } else { Columns::Host(batch.rows.into_host()?) };
         if self.decoder.as_ref().is_some_and(|decoder| decoder.on_error() == OnError::Skip)
             && is_bad.count_set_bits() > 0
         {
@@ -138,10 +144,11 @@ impl Scan {
             if !damaged.is_empty() {
                 // The decoder has left out the rows that it found bad, and made the damaged ones null.
                 let stays = filter(&is_good, &BooleanArray::new(!&undecodable, None)).public()?;
-                decoded = filter(&decoded, stays.as_boolean()).public()?.as_struct().clone();
+                decoded =
+                    Columns::Host(filter(&decoded.into_host()?, stays.as_boolean()).public()?.as_struct().clone());
             }
         }
-        self.layout.batch(kept.map_or(Vec::new(), |kept| kept.columns().to_vec()), decoded, is_bad)
+        Ok(self.layout.table(kept, decoded, is_bad))
     }
 
     /// Counts a bad row, and explains it if it is the first or there is a file of rejects.

@@ -1,0 +1,102 @@
+"""Workload files, the command under test, and tables of figures."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import variants
+import workloads
+
+ROOT = Path(__file__).resolve().parent.parent
+NAMES = ["flat", "wide", "lists", "otlp", "skewed"]
+WORKLOAD_BYTES = 40_000_000
+
+
+@dataclass
+class Bench:
+    binary: Path
+    data: Path
+
+    @cached_property
+    def has_gpu(self) -> bool:
+        lines = subprocess.check_output([self.binary, "devices"], text=True).splitlines()
+        return any(line.startswith("gpu:0") and "not usable" not in line for line in lines)
+
+    @property
+    def devices(self) -> list[str]:
+        return ["cpu", "gpu"] if self.has_gpu else ["cpu"]
+
+    def generate(self) -> None:
+        self.data.mkdir(parents=True, exist_ok=True)
+        missing = [name for name in NAMES if not (self.data / f"{name}.json").exists()]
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(partial(workloads.generate, out=self.data, target_bytes=WORKLOAD_BYTES, seed=1), missing))
+
+    def distinct(self, names: Sequence[str], seeds: int) -> list[list[Path]]:
+        """For each workload, files of this many seeds: a large input in which no row is repeated."""
+        jobs = [(name, self.data / f"seed-{seed}", seed) for name in names for seed in range(1, seeds + 1)]
+        with ProcessPoolExecutor() as pool:
+            made = []
+            for name, folder, seed in jobs:
+                folder.mkdir(exist_ok=True)
+                if not (folder / f"{name}.json").exists():
+                    shutil.copy(self.data / f"{name}.desc", folder)
+                    made.append(pool.submit(workloads.generate, name, folder, WORKLOAD_BYTES, seed))
+            for future in made:
+                future.result()
+        return [[folder / f"{name}.bin" for own, folder, _ in jobs if own == name] for name in names]
+
+    def run(self, *arguments: object) -> bytes:
+        return subprocess.check_output([self.binary, *map(str, arguments)], stderr=subprocess.DEVNULL)
+
+    def records(self, name: str) -> Path:
+        return self.data / f"{name}.bin"
+
+    def schema(self, name: str) -> list[str]:
+        return ["--schema", str(self.data / f"{name}.desc"), "--message", workloads.MESSAGES[name]]
+
+    def variant(self, name: str, make: Callable[[list[bytes], Any, float], list[bytes]], share: float) -> Path:
+        path = self.data / f"{name}-{make.__name__}-{share}.bin"
+        if not path.exists():
+            kind = variants.message_class(self.data / f"{name}.desc", workloads.MESSAGES[name])
+            variants.write_rows(path, make(variants.read_rows(self.records(name)), kind, share))
+        return path
+
+    def measure(self, records: Path, flags: Sequence[str], device: str, stage: str = "decode") -> dict[str, float]:
+        """`device` is `gpu`, `cpu` for one core, or `cores` for all of them."""
+        where = {
+            "gpu": ["--device", "gpu"],
+            "cpu": ["--device", "cpu", "--threads", "1"] + ([] if "--rows" in flags else ["--size", "40MB"]),
+            "cores": ["--device", "cpu"],
+        }[device]
+        command = [str(self.binary), "bench", str(records), *flags, "--stage", stage, "--json", *where]
+        figure: dict[str, float] = json.loads(subprocess.check_output(command))[0]
+        return figure
+
+    def gbps(self, name: str, device: str, *flags: str, records: Path | None = None) -> float:
+        return self.measure(records or self.records(name), [*self.schema(name), *flags], device)["gbps"]
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    print(f"\n### {title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
+
+
+def median_seconds(run: Callable[[], object], runs: int = 5) -> float:
+    times = []
+    for _ in range(runs + 1):
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[1:])

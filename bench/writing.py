@@ -1,0 +1,110 @@
+"""Benchmarks of writing Parquet. None of them repeats a row, since that flatters a dictionary."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import random
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import NAMES, Bench, median_seconds, table
+
+
+def gpu_write(bench: Bench) -> None:
+    if not bench.has_gpu:
+        return print("\nSkipped gpu-write: there is no usable GPU.")
+    names, rows = ["flat", "wide"], []
+    for name, files in zip(names, bench.distinct(names, seeds=13), strict=True):
+        flags = [*map(str, files[1:]), *bench.schema(name)]
+        plain = bench.measure(files[0], [*flags, "--compression", "none"], "gpu", "write")
+        snappy = bench.measure(files[0], flags, "gpu", "write")
+        rows.append((name, plain["gbps"], snappy["gbps"], bench.measure(files[0], flags, "gpu", "convert")["gbps"]))
+    table("GPU write of 512 MB of records, GB/s", ["workload", "uncompressed", "Snappy", "convert"], rows)
+
+
+def as_arrow(bench: Bench, name: str, scratch: Path) -> tuple[Path, pa.Table]:
+    path = scratch / f"{name}.arrow"
+    bench.run("convert", bench.records(name), *bench.schema(name), "-o", path)
+    return path, pa.ipc.open_file(path).read_all().combine_chunks()
+
+
+def pyarrow_size(columns: pa.Table, **options: object) -> int:
+    sink = pa.BufferOutputStream()
+    pq.write_table(columns, sink, **options)
+    return int(sink.tell())
+
+
+def cpu_write(bench: Bench) -> None:
+    peer = bench.binary.parent / "examples/arrow_rs_writer"
+    if not peer.exists():
+        return print(f"\nSkipped cpu-write: there is no {peer}.")
+    pa.set_cpu_count(1)
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in NAMES:
+            path, columns = as_arrow(bench, name, Path(scratch))
+            ours = bench.measure(
+                bench.records(name), [*bench.schema(name), "--rows", str(len(columns))], "cpu", "write"
+            )
+            peers = [median_seconds(partial(pyarrow_size, columns)), float(subprocess.check_output([peer, path]))]
+            speeds = [ours["bytes"] / seconds / 1e9 for seconds in peers]
+            rows.append((name, ours["gbps"], *speeds, ours["gbps"] / max(speeds)))
+    table("CPU write with Snappy, one core, GB/s", ["workload", "protolane", "pyarrow", "arrow-rs", "ratio"], rows)
+
+
+def our_size(bench: Bench, source: Path, *flags: object) -> int:
+    bench.run("convert", source, "-o", source.with_suffix(".parquet"), "--force", *flags)
+    return source.with_suffix(".parquet").stat().st_size
+
+
+def sizes(bench: Bench) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        sources, rows = [as_arrow(bench, name, Path(scratch)) for name in NAMES], []
+        for codec in ["none", "snappy", "zstd"]:
+            theirs = [pyarrow_size(columns, compression=codec) for _, columns in sources]
+            for device in bench.devices if codec == "snappy" else ["cpu"]:
+                ours = [our_size(bench, path, "--compression", codec, "--device", device) for path, _ in sources]
+                ratios = [own / other for own, other in zip([*ours, sum(ours)], [*theirs, sum(theirs)], strict=True)]
+                rows.append((f"{codec}, {device}" if codec == "snappy" else codec, *ratios))
+    table("File size as a share of pyarrow's", ["codec", *NAMES, "total"], rows)
+
+
+def hot_then_cold(cardinality: int, hot_share: float) -> list[str]:
+    """cuDF's dictionary benchmark: of a million strings, the first 80% are from a small hot set."""
+    rng, hot = random.Random(0xC0DEFACE), int(cardinality * hot_share)
+    return [f"k_{key}" for key in rng.choices(range(hot), k=800_000) + rng.choices(range(hot, cardinality), k=200_000)]
+
+
+def dictionaries(bench: Bench) -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch) / "strings.arrow"
+        for cardinality, hot_share, order in itertools.product(
+            [64_000, 100_000], [0.001, 0.01], ["forward", "reversed"]
+        ):
+            columns = pa.table({"s": hot_then_cold(cardinality, hot_share)[:: 1 if order == "forward" else -1]})
+            with pa.ipc.new_file(source, columns.schema) as writer:
+                writer.write(columns)
+            for page_rows in [10_000, 100_000]:
+                ours = our_size(
+                    bench, source, "--compression", "none", "--page-rows", page_rows, "--device", bench.devices[-1]
+                )
+                pages = json.loads(bench.run("inspect", source.with_suffix(".parquet"), "--json"))["columns"][0][
+                    "pages"
+                ]
+                widest = max(page["bit_width"] for page in pages)
+                one_width = ours + sum(page["rows"] * (widest - page["bit_width"]) / 8 for page in pages)
+                limits = {
+                    "dictionary_pagesize_limit": 1 << 26,
+                    "data_page_size": 1 << 26,
+                    "max_rows_per_page": page_rows,
+                }
+                theirs = pyarrow_size(columns, compression="none", write_page_index=True, **limits)
+                rows.append((cardinality, hot_share, order, page_rows, ours // 1000, ours / one_width, ours / theirs))
+    header = ["values", "hot share", "order", "page rows", "kB", "share of one width", "share of pyarrow"]
+    table("cuDF's dictionary cases, uncompressed", header, rows)

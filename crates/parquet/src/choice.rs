@@ -1,0 +1,122 @@
+//! Picks each column chunk's encoding by its estimated size, from facts that both encoders measure alike.
+
+use protolane_cuda::{device_constants, device_structs};
+
+use crate::tree::Physical;
+
+device_constants! {
+    pub CONSTANTS {
+        /// A chunk's sample is this many runs of consecutive values, spread over it.
+        SAMPLE_RUNS = 32,
+        SAMPLE_RUN = 128,
+        /// A dictionary with more entries overflows, and its chunk does without.
+        MOST_ENTRIES = 1 << 19,
+        /// Values in a block of the delta encoding, and in each of its miniblocks.
+        DELTA_BLOCK = 128,
+        MINIBLOCK = 32,
+        /// The RLE and bit-packed encoding looks for runs in units of values, and ends every run after this many units.
+        TILE_UNITS = 256,
+        /// A unit is 8 values from this bit width up, and 32 below it, where a short run would not repay its header.
+        WIDE_KEYS = 4,
+    }
+}
+
+/// A dictionary with more bytes overflows.
+pub const MOST_DICTIONARY_BYTES: usize = 16 << 20;
+
+device_structs! {
+    /// What a sample of a chunk's values shows.
+    pub struct Sample {
+        values: u32,
+        distinct: u32,
+        /// For integers: over each run's miniblocks, the sum of the bit widths of their deltas.
+        delta_widths: u64,
+    }
+
+    /// What a page's dictionary keys would cost.
+    pub struct KeyFacts {
+        /// Its largest key, when entries are numbered by first appearance and by frequency.
+        largest_by_appearance: u32,
+        largest_by_frequency: u32,
+        /// Its groups of eight keys that are not all equal.
+        mixed_groups: u32,
+        /// Its other groups, apart from those whose key is also the first of the group before.
+        runs: u32,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Plain,
+    Delta,
+    /// Entries are in order of first appearance, or else first of their count's highest bit, from the most frequent.
+    Dictionary {
+        by_frequency: bool,
+    },
+}
+
+/// The values of a sample's `run`, among `count`. `sample_run` in dictionary.cu is its twin.
+pub fn sample_run(run: u32, count: usize) -> std::ops::Range<usize> {
+    let (stride, length) = ((count / SAMPLE_RUNS as usize).max(SAMPLE_RUN as usize), SAMPLE_RUN as usize);
+    // The jitter keeps the runs from falling in step with a period of the data.
+    let start = run as usize * stride + (run.wrapping_mul(2_654_435_761) >> 8) as usize % (stride - length + 1);
+    start.min(count)..(start + length).min(count)
+}
+
+/// Whether the sample repeats itself as it would if a good part of the chunk did. Building a dictionary is most of the
+/// cost of writing, and is wasted on unique values.
+pub fn tries_dictionary(physical: Physical, count: usize, sample: Sample) -> bool {
+    let (sampled, repeats) = (u64::from(sample.values), u64::from(sample.values - sample.distinct));
+    physical != Physical::Bool && repeats > 0 && repeats * count as u64 >= sampled * sampled / 16
+}
+
+pub fn bit_width(largest: u64) -> u32 {
+    u64::BITS - largest.leading_zeros()
+}
+
+/// Values in a unit of the RLE and bit-packed encoding.
+pub fn unit_values(width: u32) -> usize {
+    if width >= WIDE_KEYS { 8 } else { 32 }
+}
+
+impl KeyFacts {
+    pub fn width(&self, by_frequency: bool) -> u32 {
+        bit_width(if by_frequency { self.largest_by_frequency } else { self.largest_by_appearance }.into())
+    }
+
+    fn bytes(&self, by_frequency: bool) -> usize {
+        let width = self.width(by_frequency) as usize;
+        self.mixed_groups as usize * width + self.runs as usize * width.min(2 + width.div_ceil(8))
+    }
+}
+
+/// `dictionary` is the size of a dictionary's page, and the facts of each data page's keys.
+pub fn choose(
+    physical: Physical,
+    count: usize,
+    string_bytes: usize,
+    sample: Sample,
+    dictionary: Option<(usize, &[KeyFacts])>,
+) -> Method {
+    let plain = (physical.plain_bytes(count, string_bytes), Method::Plain);
+    let dictionaries = dictionary.into_iter().flat_map(|(bytes, pages)| {
+        [false, true].map(|by_frequency| {
+            (
+                bytes + pages.iter().map(|page| page.bytes(by_frequency)).sum::<usize>(),
+                Method::Dictionary { by_frequency },
+            )
+        })
+    });
+    let delta = (physical.is_integer() && count > 0).then(|| {
+        const BLOCK_HEADER: usize = 7;
+        let packed = count * sample.delta_widths as usize * MINIBLOCK as usize / 8 / sample.values as usize;
+        // Packed deltas do not compress, and the other encodings may, so deltas must win by a tenth.
+        ((packed + count.div_ceil(DELTA_BLOCK as usize) * BLOCK_HEADER) * 10 / 9, Method::Delta)
+    });
+    [plain]
+        .into_iter()
+        .chain(dictionaries)
+        .chain(delta)
+        .min_by_key(|candidate| candidate.0)
+        .map_or(Method::Plain, |best| best.1)
+}

@@ -1,0 +1,195 @@
+//! Sends each column to the encoder for its type and device.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_schema::{DataType, SchemaRef};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::ColumnDescPtr;
+use protolane_cuda::{DeviceArray, Stream};
+use rayon::prelude::*;
+
+use crate::gpu::{DeviceViews, GpuEncoder};
+use crate::layout::Part;
+use crate::metadata::{Pieces, describe};
+use crate::tree::{Route, Tree};
+use crate::{Result, Settings, cpu, foreign};
+
+/// A top-level column of a batch.
+#[derive(Clone, Debug)]
+pub enum Column {
+    /// In host memory.
+    Host(ArrayRef),
+    /// In device memory, and ready in the order of this stream.
+    Device(DeviceArray, Stream),
+}
+
+impl Column {
+    pub(crate) fn shape(&self) -> (&DataType, usize) {
+        match self {
+            Self::Host(array) => (array.data_type(), array.len()),
+            Self::Device(array, _) => (&array.data_type, array.len),
+        }
+    }
+
+    /// The columns of a struct, without its own validity.
+    pub fn into_children(self) -> Vec<Self> {
+        match self {
+            Self::Host(rows) => {
+                rows.as_struct_opt().into_iter().flat_map(|rows| rows.columns()).cloned().map(Self::Host).collect()
+            }
+            Self::Device(rows, stream) => {
+                let within =
+                    |child: DeviceArray| DeviceArray { offset: child.offset + rows.offset, len: rows.len, ..child };
+                rows.children.into_iter().map(|child| Self::Device(within(child), stream.clone())).collect()
+            }
+        }
+    }
+
+    fn on_host(&self) -> Result<ArrayRef> {
+        match self {
+            Self::Host(array) => Ok(array.clone()),
+            Self::Device(array, stream) => Ok(make_array(array.download(stream)?)),
+        }
+    }
+
+    /// The column in host memory, cast to a type that holds the same values.
+    pub fn on_host_as(&self, data_type: &DataType) -> Result<ArrayRef> {
+        let array = self.on_host()?;
+        Ok(if array.data_type() == data_type { array } else { arrow_cast::cast(&array, data_type)? })
+    }
+}
+
+/// A batch as an encoder reads it. One of the two kinds of views is there.
+pub struct Batch {
+    host: Vec<cpu::View>,
+    device: Option<DeviceViews>,
+    foreign: Vec<ArrayRef>,
+}
+
+/// The rows of a row group, and where its pages start and end.
+pub struct Group {
+    pub parts: Vec<Part<Arc<Batch>>>,
+    pub cuts: Vec<usize>,
+}
+
+/// An encoded row group: its native leaves, and the leaves of each foreign column.
+pub type Encoded = (Vec<(Pieces, ColumnCloseResult)>, Vec<Vec<ArrowColumnChunk>>);
+
+pub struct Encoder {
+    pub schema: SchemaRef,
+    pub settings: Settings,
+    pub tree: Arc<Tree>,
+    pub gpu: Option<GpuEncoder>,
+    foreign: ArrowRowGroupWriterFactory,
+    /// For each top-level column, how many leaves it has.
+    pub leaf_counts: Vec<usize>,
+    native_leaves: Vec<ColumnDescPtr>,
+}
+
+impl Encoder {
+    pub fn new<W: Write + Send>(file: &SerializedFileWriter<W>, schema: SchemaRef, settings: Settings) -> Result<Self> {
+        let leaves = file.schema_descr();
+        let tree = Arc::new(Tree::new(schema.fields()));
+        let (mut leaf_counts, mut native_leaves) = (vec![0; tree.routes.len()], Vec::new());
+        for (index, leaf) in leaves.columns().iter().enumerate() {
+            let column = leaves.get_column_root_idx(index);
+            leaf_counts[column] += 1;
+            native_leaves.extend(matches!(tree.routes[column], Route::Native(_)).then(|| leaf.clone()));
+        }
+        let gpu = settings.stream.as_ref().map(|stream| GpuEncoder::new(tree.clone(), stream)).transpose()?;
+        let foreign = ArrowRowGroupWriterFactory::try_new(file, schema.clone())?;
+        Ok(Self { schema, settings, tree, gpu, foreign, leaf_counts, native_leaves })
+    }
+
+    /// Brings each column to where it is encoded, in its stored type.
+    pub fn prepare(&self, columns: &[Column]) -> Result<Batch> {
+        let routed = || columns.iter().zip(&self.tree.routes);
+        let native = routed().filter_map(
+            |(column, route)| if let Route::Native(stored) = route { Some((column, stored)) } else { None },
+        );
+        let foreign = routed()
+            .filter(|(_, route)| matches!(route, Route::Foreign))
+            .map(|(column, _)| column.on_host())
+            .collect::<Result<_>>()?;
+        let Some(gpu) = &self.gpu else {
+            let arrays = native.map(|(column, stored)| column.on_host_as(stored)).collect::<Result<Vec<_>>>()?;
+            return Ok(Batch { host: cpu::views(&arrays), device: None, foreign });
+        };
+        let on_device = |(column, stored): (&Column, &DataType)| match column {
+            Column::Device(array, stream) if array.data_type == *stored && stream.device() == gpu.stream.device() => {
+                if !stream.is_same_queue(&gpu.stream) {
+                    stream.wait()?;
+                }
+                Ok(array.clone())
+            }
+            _ => Ok(DeviceArray::upload(&gpu.stream, &column.on_host_as(stored)?.to_data())?),
+        };
+        Ok(Batch { host: Vec::new(), device: Some(gpu.views(native.map(on_device).collect::<Result<_>>()?)?), foreign })
+    }
+
+    /// For each row of a batch, a number that grows from row to row by the row's weight.
+    pub fn positions(&self, probes: &[(&Batch, usize)]) -> Result<Vec<u64>> {
+        let native = match &self.gpu {
+            Some(gpu) => {
+                gpu.positions(probes.iter().filter_map(|(batch, row)| Some((batch.device.as_ref()?, *row))))?
+            }
+            None => probes.iter().map(|(batch, row)| cpu::position(&self.tree, &batch.host, *row)).collect(),
+        };
+        Ok(native
+            .into_iter()
+            .zip(probes)
+            .map(|(native, (batch, row))| native + (batch.foreign.len() * row) as u64 * foreign::ROW_WEIGHT)
+            .collect())
+    }
+
+    pub fn encode(&self, Group { parts, cuts }: &Group, ordinal: usize) -> Result<Encoded> {
+        let codec = self.settings.codec;
+        let chunks = match &self.gpu {
+            Some(gpu) => {
+                let parts = parts
+                    .iter()
+                    .filter_map(|part| Some(Part { batch: part.batch.device.as_ref()?, rows: part.rows.clone() }));
+                gpu.encode(&parts.collect::<Vec<_>>(), cuts, codec, !self.settings.discard)?
+            }
+            None => {
+                let parts = parts.iter().map(|part| Part { batch: &part.batch.host[..], rows: part.rows.clone() });
+                cpu::encode(&self.tree, &parts.collect::<Vec<_>>(), cuts, codec)?
+            }
+        };
+        let leaves: Vec<_> = self.tree.leaves().zip(&self.native_leaves).collect();
+        let native = chunks.into_par_iter().zip(leaves).with_min_len(16).map(|(chunk, ((_, physical), leaf))| {
+            let described = describe(&chunk, physical, leaf.clone(), codec)?;
+            Ok((Pieces(chunk.bytes), described))
+        });
+        Ok((native.collect::<Result<_>>()?, self.encode_foreign(parts, ordinal)?))
+    }
+
+    fn encode_foreign(&self, parts: &[Part<Arc<Batch>>], ordinal: usize) -> Result<Vec<Vec<ArrowColumnChunk>>> {
+        if self.tree.roots.len() == self.tree.routes.len() {
+            return Ok(Vec::new());
+        }
+        let mut writers = self.foreign.create_column_writers(ordinal)?.into_iter();
+        let columns = self
+            .schema
+            .fields()
+            .iter()
+            .zip(&self.leaf_counts)
+            .map(|(field, &leaves)| (field, writers.by_ref().take(leaves).collect()));
+        let columns: Vec<_> = columns
+            .zip(&self.tree.routes)
+            .filter(|(_, route)| matches!(route, Route::Foreign))
+            .map(|(column, _)| column)
+            .collect();
+        let encode = |(index, (field, writers)): (usize, (&Arc<_>, _))| {
+            let arrays: Vec<_> =
+                parts.iter().map(|part| part.batch.foreign[index].slice(part.rows.start, part.rows.len())).collect();
+            foreign::encode(field, &arrays, writers)
+        };
+        columns.into_par_iter().enumerate().map(encode).collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! The GPU encoder. Each step is one launch for all columns of a row group, and only facts come back between them:
+//!
+//! `shred` makes levels and values, `dictionary` samples them and builds dictionaries, `summary` finds each page's facts,
+//! `encode` writes page bodies, and `finish` compresses them and adds checksums and headers.
+
+mod dictionary;
+mod encode;
+mod finish;
+mod kernels;
+mod shred;
+mod summary;
+mod views;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+pub use kernels::PROGRAM;
+use protolane_cuda::{DeviceBuffer, Slab, Stream};
+pub(crate) use views::DeviceViews;
+
+use crate::Result;
+use crate::layout::Part;
+use crate::page::{Chunk, Codec};
+use crate::tree::Tree;
+
+pub(crate) struct GpuEncoder {
+    pub stream: Stream,
+    tree: Arc<Tree>,
+    node_rules: DeviceBuffer,
+    crc_tables: DeviceBuffer,
+}
+
+/// The state of encoding one row group.
+struct Group<'a> {
+    encoder: &'a GpuEncoder,
+    stream: &'a Stream,
+    /// The rows at which pages start and end.
+    cuts: &'a [usize],
+    /// Random, so that no input can make the hash tables slow.
+    seed: u64,
+    /// Memory that is only pointed to.
+    held: Vec<DeviceBuffer>,
+}
+
+impl Group<'_> {
+    /// Room for pieces of these sizes, which lasts as long as the group.
+    fn slab(&mut self, sizes: impl IntoIterator<Item = usize>, zeroed: bool) -> Result<Slab> {
+        Ok(Slab::new(self.stream, Slab::room(sizes), zeroed, &mut self.held)?)
+    }
+
+    fn pages(&self) -> usize {
+        self.cuts.len() - 1
+    }
+}
+
+impl GpuEncoder {
+    pub fn new(tree: Arc<Tree>, stream: &Stream) -> Result<Self> {
+        let (node_rules, crc_tables) =
+            (stream.upload(&views::node_rules(&tree))?, stream.upload(&finish::crc_tables())?);
+        Ok(Self { stream: stream.clone(), tree, node_rules, crc_tables })
+    }
+
+    /// Encodes a row group, and gives a chunk for each leaf. Unless `fetch` is set, their bytes stay on the device.
+    pub fn encode(
+        &self,
+        parts: &[Part<&DeviceViews>],
+        cuts: &[usize],
+        codec: Codec,
+        fetch: bool,
+    ) -> Result<Vec<Chunk>> {
+        let mut group =
+            Group { encoder: self, stream: &self.stream, cuts, seed: RandomState::new().hash_one(0), held: Vec::new() };
+        let leaves = group.shred(parts)?;
+        let (samples, dictionaries) = group.build_dictionaries(&leaves)?;
+        let plans = group.summarize(&leaves, &samples, &dictionaries)?;
+        let bodies = group.encode_pages(&leaves, &dictionaries, &plans)?;
+        // What is left of the work needs only the bodies.
+        group.held.clear();
+        let mut pages = group.finish(bodies, codec, fetch)?.into_iter();
+        let chunks = plans.into_iter().map(|plan| {
+            let (sizes, bytes): (_, Vec<_>) =
+                pages.by_ref().take(usize::from(plan.by_frequency().is_some()) + plan.facts.len()).unzip();
+            Chunk { method: plan.method, facts: plan.facts, sizes, bytes: bytes.into_iter().flatten().collect() }
+        });
+        Ok(chunks.collect())
+    }
+}

@@ -1,0 +1,187 @@
+//! Describes the pages of any Parquet file.
+
+use std::fs::File;
+
+use parquet::basic::{Encoding, Repetition, Type as PhysicalType};
+use parquet::column::page::Page;
+use parquet::column::reader::ColumnReader;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
+use parquet::schema::types::{ColumnDescriptor, Type};
+
+use crate::choice::bit_width;
+
+/// A whole file.
+#[derive(Debug)]
+pub struct FileReport {
+    /// The program that wrote it.
+    pub created_by: String,
+    /// The rows of each row group.
+    pub row_groups: Vec<u64>,
+    /// Its leaf columns.
+    pub columns: Vec<ColumnReport>,
+}
+
+/// A leaf column, over all row groups.
+#[derive(Debug, Default)]
+pub struct ColumnReport {
+    /// The dotted path in the Parquet schema.
+    pub path: String,
+    /// The physical type.
+    pub physical_type: String,
+    /// The codec of its last chunk.
+    pub compression: String,
+    /// The length of the decoded leaf array, nulls included.
+    pub values: u64,
+    /// The bytes of its decoded strings or binary values.
+    pub data_bytes: u64,
+    /// Its size in the file.
+    pub stored_bytes: u64,
+    /// Its size before compression.
+    pub uncompressed_bytes: u64,
+    /// The entries of all of its dictionaries.
+    pub dictionary_entries: u64,
+    /// Its data pages.
+    pub pages: Vec<PageReport>,
+}
+
+/// A data page.
+#[derive(Debug)]
+pub struct PageReport {
+    /// The row group that it is in.
+    pub row_group: usize,
+    /// The rows that start in it.
+    pub rows: u64,
+    /// The encoding of its values.
+    pub encoding: String,
+    /// The width of its dictionary keys, if it has those.
+    pub bit_width: Option<u8>,
+}
+
+/// Reads every page of `file`, verifying the checksums that it has.
+pub fn inspect(file: File) -> Result<FileReport> {
+    let reader = SerializedFileReader::new(file)?;
+    let (metadata, mut item_levels) = (reader.metadata(), Vec::new());
+    let schema = metadata.file_metadata().schema_descr();
+    schema.root_schema().get_fields().iter().for_each(|field| find_item_levels(field, 0, 0, &mut item_levels));
+    let mut columns = Vec::new();
+    for (index, (leaf, item_level)) in schema.columns().iter().zip(item_levels).enumerate() {
+        let mut column = ColumnReport {
+            path: leaf.path().string(),
+            physical_type: leaf.physical_type().to_string(),
+            ..ColumnReport::default()
+        };
+        for group in 0..metadata.num_row_groups() {
+            column.add_chunk(&*reader.get_row_group(group)?, group, index, item_level)?;
+        }
+        columns.push(column);
+    }
+    Ok(FileReport {
+        created_by: metadata.file_metadata().created_by().unwrap_or_default().into(),
+        row_groups: metadata.row_groups().iter().map(|group| group.num_rows() as u64).collect(),
+        columns,
+    })
+}
+
+/// For each leaf, the definition level from which an entry has a place in the leaf's array.
+fn find_item_levels(field: &Type, def: u64, item_level: u64, levels: &mut Vec<u64>) {
+    let repetition = field.get_basic_info().repetition();
+    let def = def + u64::from(repetition != Repetition::REQUIRED);
+    let item_level = if repetition == Repetition::REPEATED { def } else { item_level };
+    match field.is_group() {
+        true => field.get_fields().iter().for_each(|child| find_item_levels(child, def, item_level, levels)),
+        false => levels.push(item_level),
+    }
+}
+
+impl ColumnReport {
+    fn add_chunk(&mut self, group: &dyn RowGroupReader, row_group: usize, index: usize, item_level: u64) -> Result<()> {
+        let chunk = group.metadata().column(index);
+        self.compression = format!("{:?}", chunk.compression_codec());
+        self.stored_bytes += chunk.compressed_size() as u64;
+        self.uncompressed_bytes += chunk.uncompressed_size() as u64;
+        if chunk.column_type() == PhysicalType::BYTE_ARRAY {
+            self.data_bytes += chunk
+                .unencoded_byte_array_data_bytes()
+                .map_or_else(|| string_bytes(group, index), |bytes| Ok(bytes as u64))?;
+        }
+        for page in group.get_column_page_reader(index)? {
+            let page = page?;
+            let entries = u64::from(page.num_values());
+            if page.is_dictionary_page() {
+                self.dictionary_entries += entries;
+                continue;
+            }
+            let leaf = chunk.column_descr();
+            let damaged = || ParquetError::General(format!("a page of {} has damaged levels", self.path));
+            let [rep, def, values] = sections(&page, leaf).ok_or_else(damaged)?;
+            let count_from =
+                |levels, deepest: i16, least| count_levels(levels, deepest, entries, least).ok_or_else(damaged);
+            let (rows, items) = (
+                entries - count_from(rep, leaf.max_rep_level(), 1)?,
+                count_from(def, leaf.max_def_level(), item_level)?,
+            );
+            self.values += items;
+            let has_keys = matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
+            let bit_width = has_keys.then(|| values.first().copied().unwrap_or(0));
+            self.pages.push(PageReport { row_group, rows, encoding: page.encoding().to_string(), bit_width });
+        }
+        Ok(())
+    }
+}
+
+/// Decodes a chunk whose writer left out its size statistics.
+fn string_bytes(group: &dyn RowGroupReader, index: usize) -> Result<u64> {
+    let ColumnReader::ByteArrayColumnReader(mut reader) = group.get_column_reader(index)? else { return Ok(0) };
+    let mut total = 0;
+    loop {
+        let mut values = Vec::new();
+        if reader.read_records(4096, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut values)?.2 == 0 {
+            return Ok(total);
+        }
+        total += values.iter().map(|value| value.len() as u64).sum::<u64>();
+    }
+}
+
+/// A data page's repetition levels, definition levels and values.
+fn sections<'a>(page: &'a Page, leaf: &ColumnDescriptor) -> Option<[&'a [u8]; 3]> {
+    let mut rest = &page.buffer()[..];
+    let mut take = |length: Option<u32>, deepest: i16| {
+        let prefixed = |rest: &mut &[u8]| Some(u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?));
+        let length = length.or_else(|| if deepest == 0 { Some(0) } else { prefixed(&mut rest) })?;
+        rest.split_off(..length as usize)
+    };
+    let lengths = match page {
+        Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
+            [Some(*rep_levels_byte_len), Some(*def_levels_byte_len)]
+        }
+        _ => [None; 2],
+    };
+    Some([take(lengths[0], leaf.max_rep_level())?, take(lengths[1], leaf.max_def_level())?, rest])
+}
+
+/// How many of the first `entries` RLE and bit-packed levels are at least `least`.
+fn count_levels(mut bytes: &[u8], deepest: i16, entries: u64, least: u64) -> Option<u64> {
+    if least == 0 || deepest == 0 {
+        return Some(if least == 0 { entries } else { 0 });
+    }
+    let (width, mut left, mut count) = (u64::from(bit_width(deepest as u64)), entries, 0);
+    let bits = |bytes: &[u8], first: u64| {
+        (0..width).try_fold(0, |value, bit| {
+            Some(value | u64::from(bytes.get((first + bit) as usize / 8)? >> ((first + bit) % 8) & 1) << bit)
+        })
+    };
+    while left > 0 {
+        let header = bytes.split_off(..=bytes.iter().take(5).position(|&byte| byte < 0x80)?)?;
+        let header = header.iter().rev().fold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f));
+        let (length, size) =
+            if header & 1 == 0 { (header >> 1, width.div_ceil(8)) } else { ((header >> 1) * 8, (header >> 1) * width) };
+        let (run, length) = (bytes.split_off(..bytes.len().min(size as usize))?, length.min(left));
+        count += match header & 1 {
+            0 => length * u64::from(bits(run, 0)? >= least),
+            _ => (0..length).try_fold(0, |count, index| Some(count + u64::from(bits(run, index * width)? >= least)))?,
+        };
+        left -= length;
+    }
+    Some(count)
+}

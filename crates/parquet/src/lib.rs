@@ -1,0 +1,45 @@
+//! The Parquet writer, for CPU and GPU.
+//!
+//! Both encoders measure the same facts about a column chunk, and all decisions are made from those facts in shared code:
+//! `layout` cuts row groups and pages, `choice` picks encodings, `page` writes headers, and `metadata` describes the
+//! result. So uncompressed output is the same to the byte. The `parquet` crate writes the footer and the indexes.
+
+mod choice;
+mod cpu;
+mod encoder;
+mod foreign;
+pub mod gpu;
+pub mod inspect;
+mod layout;
+mod metadata;
+mod page;
+mod tree;
+mod writer;
+
+pub use encoder::Column;
+pub use page::Codec;
+use protolane_cuda::DeviceError;
+pub use writer::{Settings, Writer};
+
+/// Why writing stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    /// The schema or a batch cannot be written as Parquet.
+    #[error("{0}")]
+    Unsupported(String),
+    /// Writing to the sink failed, or the `parquet` crate refused something.
+    #[error("{0}")]
+    Parquet(#[from] parquet::errors::ParquetError),
+    /// Device work failed.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+}
+
+impl From<arrow_schema::ArrowError> for WriteError {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Self::Unsupported(error.to_string())
+    }
+}
+
+/// The result of writing.
+pub type Result<T> = std::result::Result<T, WriteError>;
