@@ -74,7 +74,8 @@ INLINE T warp_running_sum(T value) {
 // The sum over the threads before this one, and over all THREADS of the block.
 template <u32 THREADS, typename T>
 INLINE T block_sum_before(T value, T& total) {
-  __shared__ T warp_totals[THREADS / WARP];
+  // Aligned, so that the wide loads which read it touch no neighbour.
+  alignas(16) __shared__ T warp_totals[THREADS / WARP];
   T running = warp_running_sum(value);
   __syncthreads();
   if (lane() == WARP - 1) warp_totals[threadIdx.x / WARP] = running;

@@ -2,7 +2,8 @@
 
 use protolane_cuda::{device_constants, device_structs};
 
-use crate::tree::Physical;
+use crate::page::Facts;
+use crate::tree::{Node, Physical};
 
 device_constants! {
     pub CONSTANTS {
@@ -92,12 +93,16 @@ impl KeyFacts {
 
 /// `dictionary` is the size of a dictionary's page, and the facts of each data page's keys.
 pub fn choose(
+    leaf: &Node,
     physical: Physical,
-    count: usize,
-    string_bytes: usize,
+    pages: &[Facts],
     sample: Sample,
     dictionary: Option<(usize, &[KeyFacts])>,
 ) -> Method {
+    let (count, string_bytes) =
+        pages.iter().fold((0, 0), |sums, page| (sums.0 + page.values, sums.1 + page.string_bytes));
+    // Polars 2.2 cannot read a delta page with no values when the leaf is required.
+    let is_delta_readable = leaf.nullable || pages.iter().all(|page| page.values > 0);
     let plain = (physical.plain_bytes(count, string_bytes), Method::Plain);
     let dictionaries = dictionary.into_iter().flat_map(|(bytes, pages)| {
         [false, true].map(|by_frequency| {
@@ -107,7 +112,7 @@ pub fn choose(
             )
         })
     });
-    let delta = (physical.is_integer() && count > 0).then(|| {
+    let delta = (physical.is_integer() && count > 0 && is_delta_readable).then(|| {
         const BLOCK_HEADER: usize = 7;
         let packed = count * sample.delta_widths as usize * MINIBLOCK as usize / 8 / sample.values as usize;
         // Packed deltas do not compress, and the other encodings may, so deltas must win by a tenth.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, make_array};
-use arrow_schema::{DataType, SchemaRef};
+use arrow_schema::{DataType, Field, SchemaRef};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::writer::SerializedFileWriter;
@@ -17,7 +17,7 @@ use crate::gpu::{DeviceViews, GpuEncoder};
 use crate::layout::Part;
 use crate::metadata::{Pieces, describe};
 use crate::tree::{Route, Tree};
-use crate::{Result, Settings, cpu, foreign};
+use crate::{Result, Settings, WriteError, cpu, foreign};
 
 /// A top-level column of a batch.
 #[derive(Clone, Debug)]
@@ -61,6 +61,20 @@ impl Column {
     pub fn on_host_as(&self, data_type: &DataType) -> Result<ArrayRef> {
         let array = self.on_host()?;
         Ok(if array.data_type() == data_type { array } else { arrow_cast::cast(&array, data_type)? })
+    }
+
+    /// The column in the type of the file's `field`, which differs only in units of time.
+    pub(crate) fn in_portable_type(&self, field: &Field) -> Result<Self> {
+        let original = self.on_host()?;
+        let converted = arrow_cast::cast(&original, field.data_type())?;
+        if *arrow_cast::cast(&converted, original.data_type())? != *original {
+            return Err(WriteError::Unsupported(format!(
+                "column `{}` has a value that Parquet's {} cannot hold",
+                field.name(),
+                field.data_type()
+            )));
+        }
+        Ok(Self::Host(converted))
     }
 }
 

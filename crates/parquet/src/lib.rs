@@ -7,6 +7,7 @@
 mod choice;
 mod cpu;
 mod encoder;
+mod footer;
 mod foreign;
 pub mod gpu;
 pub mod inspect;

@@ -152,7 +152,15 @@ struct Bound {
 /// `None` when no bounds are safe: readers disagree on how NaN sorts, and some strings have no short upper bound.
 fn spell(bounds: &Bounds, physical: Physical) -> Option<[Bound; 2]> {
     match bounds {
-        Bounds::Numbers(min, max) => Some([number(*min, physical)?, number(*max, physical)?]),
+        &Bounds::Numbers(min, max) => {
+            // A bound of zero covers both zeros. Their keys are the sign bit and one less.
+            let (zero, order) = physical.number();
+            let is_zero = |key: u64| order == Order::Float && (key == zero || key == zero - 1);
+            Some([
+                number(if is_zero(min) { zero - 1 } else { min }, physical)?,
+                number(if is_zero(max) { zero } else { max }, physical)?,
+            ])
+        }
         Bounds::Strings(min, max) => {
             let is_text = physical == Physical::Bytes { is_text: true };
             let cut = |value: &[u8]| {

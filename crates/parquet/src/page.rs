@@ -57,7 +57,7 @@ pub struct Chunk {
     pub facts: Vec<Facts>,
     /// For each page: the dictionary's first, if there is one.
     pub sizes: Vec<Sizes>,
-    /// The pages with their headers, in pieces. Empty when they were left on the device.
+    /// The pages with their headers, in pieces. The pieces are empty when they were left on the device.
     pub bytes: Vec<Bytes>,
 }
 
@@ -128,18 +128,17 @@ impl Header {
         Ok(Sizes { header: out.len() - start, uncompressed, stored })
     }
 
-    /// Compresses `body`, and gives the whole page.
-    pub fn finish(self, body: &[u8], codec: Codec) -> Result<(Sizes, Bytes)> {
+    /// Compresses `body`, and gives the page's header and stored bytes.
+    pub fn finish(self, body: &[u8], codec: Codec) -> Result<(Sizes, [Bytes; 2])> {
         const ZSTD_LEVEL: i32 = 3;
-        let compressed = match codec {
-            Codec::Uncompressed => None,
-            Codec::Snappy => Some(snap::raw::Encoder::new().compress_vec(body).map_err(ParquetError::from)?),
-            Codec::Zstd => Some(zstd::bulk::compress(body, ZSTD_LEVEL).map_err(ParquetError::from)?),
+        let stored = match codec {
+            Codec::Uncompressed => body.to_vec(),
+            Codec::Snappy => snap::raw::Encoder::new().compress_vec(body).map_err(ParquetError::from)?,
+            Codec::Zstd => zstd::bulk::compress(body, ZSTD_LEVEL).map_err(ParquetError::from)?,
         };
-        let stored = compressed.as_deref().unwrap_or(body);
-        let mut page = Vec::with_capacity(stored.len() + 48);
-        let sizes = self.write(body.len(), stored.len(), crc32fast::hash(stored), &mut page)?;
-        page.extend_from_slice(stored);
-        Ok((sizes, page.into()))
+        let mut header = Vec::new();
+        let sizes = self.write(body.len(), stored.len(), crc32fast::hash(&stored), &mut header)?;
+        // The page waits for its whole row group, so it gives back the room that compression saved.
+        Ok((sizes, [header.into(), stored.into_boxed_slice().into()]))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields};
+use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
 
 /// Levels are held in six bits.
 const DEEPEST_LEVEL: u8 = 63;
@@ -158,6 +158,25 @@ impl Tree {
         std::iter::successors(self.nodes[id].parent, |&node| self.nodes[node].parent)
             .find(|&node| self.nodes[node].kind == NodeKind::List)
     }
+}
+
+/// The field with each time type that Parquet has no logical type for replaced by the nearest that it has.
+pub fn portable_field(field: &FieldRef) -> FieldRef {
+    fn portable(data_type: &DataType) -> DataType {
+        match data_type {
+            DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
+            DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+            DataType::Date64 => DataType::Date32,
+            DataType::Dictionary(keys, values) => DataType::Dictionary(keys.clone(), portable(values).into()),
+            DataType::List(item) => DataType::List(portable_field(item)),
+            DataType::LargeList(item) => DataType::LargeList(portable_field(item)),
+            DataType::FixedSizeList(item, size) => DataType::FixedSizeList(portable_field(item), *size),
+            DataType::Map(entries, sorted) => DataType::Map(portable_field(entries), *sorted),
+            DataType::Struct(fields) => DataType::Struct(fields.iter().map(portable_field).collect()),
+            other => other.clone(),
+        }
+    }
+    Arc::new((**field).clone().with_data_type(portable(field.data_type())))
 }
 
 /// The field with the plainest type that Parquet stores in the same way.

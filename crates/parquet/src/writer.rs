@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, SchemaRef};
+use arrow_schema::{DataType, Fields, Schema, SchemaRef};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
@@ -13,8 +14,9 @@ use protolane_cuda::Stream;
 use rayon::prelude::*;
 
 use crate::encoder::{Batch, Encoded, Encoder, Group};
+use crate::footer::Sink;
 use crate::layout::{GROUP_BYTES, Limits, Part, cut_group};
-use crate::tree::Route;
+use crate::tree::{Route, portable_field};
 use crate::{Codec, Column, Result, WriteError};
 
 /// How a file is written.
@@ -40,7 +42,9 @@ struct Waiting {
 
 /// Writes one Parquet file. Parallel work runs on the current rayon pool.
 pub struct Writer<W: Write + Send> {
-    file: SerializedFileWriter<W>,
+    file: SerializedFileWriter<Sink<W>>,
+    /// The columns as batches have them.
+    given: Fields,
     encoder: Encoder,
     waiting: VecDeque<Waiting>,
     /// The total weight of `waiting`.
@@ -53,6 +57,8 @@ impl<W: Write + Send> Writer<W> {
         if settings.group_rows == 0 || settings.page_rows == 0 {
             return Err(WriteError::Unsupported("row groups and pages need at least one row".into()));
         }
+        let (given, fields) = (schema.fields().clone(), schema.fields().iter().map(portable_field).collect::<Fields>());
+        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         let leaves = parquet_schema(&schema)?;
         let mut properties = WriterProperties::builder()
             .set_created_by(concat!("protolane version ", env!("CARGO_PKG_VERSION")).into())
@@ -61,13 +67,13 @@ impl<W: Write + Send> Writer<W> {
             .set_write_batch_size(settings.page_rows.min(1000))
             .build();
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
-        let file = SerializedFileWriter::new(sink, leaves.root_schema_ptr(), Arc::new(properties))?;
-        Ok(Self { encoder: Encoder::new(&file, schema, settings)?, file, waiting: VecDeque::new(), weight: 0 })
+        let file = SerializedFileWriter::new(Sink::new(sink), leaves.root_schema_ptr(), Arc::new(properties))?;
+        Ok(Self { encoder: Encoder::new(&file, schema, settings)?, file, given, waiting: VecDeque::new(), weight: 0 })
     }
 
     /// Adds rows. `columns` must have the schema's types and equal lengths.
     pub fn write(&mut self, columns: &[Column]) -> Result<()> {
-        let (fields, rows) = (self.encoder.schema.fields(), columns.first().map_or(0, |column| column.shape().1));
+        let (fields, rows) = (&self.given, columns.first().map_or(0, |column| column.shape().1));
         if columns.len() != fields.len()
             || columns.iter().zip(fields).any(|(column, field)| column.shape() != (field.data_type(), rows))
         {
@@ -76,7 +82,10 @@ impl<W: Write + Send> Writer<W> {
         if rows == 0 {
             return Ok(());
         }
-        let batch = Arc::new(self.encoder.prepare(columns)?);
+        let portable = columns.iter().zip(self.encoder.schema.fields()).map(|(column, field)| {
+            if column.shape().0 == field.data_type() { Ok(column.clone()) } else { column.in_portable_type(field) }
+        });
+        let batch = Arc::new(self.encoder.prepare(&portable.collect::<Result<Vec<_>>>()?)?);
         let ends = self.encoder.positions(&[(&batch, 0), (&batch, rows)])?;
         self.weight += ends[1] - ends[0];
         self.waiting.push_back(Waiting { part: Part { batch, rows: 0..rows }, positions: ends[0]..ends[1] });
@@ -92,12 +101,21 @@ impl<W: Write + Send> Writer<W> {
     /// Writes the remaining rows and the footer, and gives the sink back.
     pub fn finish(mut self) -> Result<W> {
         self.flush(true)?;
-        Ok(self.file.into_inner()?)
+        self.file.flush().map_err(ParquetError::from)?;
+        self.file.inner_mut().hold_back();
+        let routes = self.encoder.tree.routes.iter().zip(&self.encoder.leaf_counts);
+        let is_native: Vec<bool> =
+            routes.flat_map(|(route, &leaves)| vec![matches!(route, Route::Native(_)); leaves]).collect();
+        Ok(self.file.into_inner()?.finish(&is_native).map_err(ParquetError::from)?)
     }
 
     /// Writes every row group that is settled.
     fn flush(&mut self, is_last: bool) -> Result<()> {
-        let side_by_side = if self.encoder.gpu.is_some() { 1 } else { rayon::current_num_threads() };
+        // On a GPU, one group's kernels run while the host plans another's.
+        const DEVICE_BYTES_PER_GROUP: usize = 16 << 30;
+        let room =
+            self.encoder.gpu.as_ref().map_or(usize::MAX, |gpu| gpu.stream.total_memory() / DEVICE_BYTES_PER_GROUP);
+        let side_by_side = room.clamp(1, rayon::current_num_threads());
         loop {
             let groups = std::iter::from_fn(|| self.next_group(is_last).transpose())
                 .take(side_by_side)

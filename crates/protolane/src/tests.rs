@@ -115,6 +115,43 @@ fn batches_are_sized_by_their_output_and_one_huge_row_is_refused() {
 }
 
 #[test]
+fn decoded_rows_are_written_alike_from_either_memory_on_either_device() {
+    let (rows, gpu) = (BinaryArray::from_iter_values(numbered(500, 3)), gpu());
+    let decoder = builder(NUMBERED).gpu(gpu.clone()).build().unwrap();
+    let on_gpu = decoder.decode_to_gpu(&rows).unwrap().next().unwrap().unwrap().into_rows();
+    let on_host = arrow_array::RecordBatch::from(on_gpu.to_host().unwrap().as_struct());
+    let plain = ParquetOptions::default().compression(Compression::None).page_rows(64);
+    let files = [
+        (false, plain.clone()),
+        (true, plain.clone()),
+        (false, plain.clone().gpu(gpu.clone())),
+        (true, plain.gpu(gpu)),
+    ]
+    .map(|(from_gpu, options)| {
+        let mut writer = ParquetWriter::new(Vec::new(), on_host.schema(), &options).unwrap();
+        if from_gpu { writer.write_gpu(&on_gpu) } else { writer.write(&on_host) }.unwrap();
+        writer.finish().unwrap()
+    });
+    assert!(files.iter().all(|file| *file == files[0]));
+}
+
+#[test]
+fn a_scan_on_the_gpu_writes_the_file_that_the_cpu_does() {
+    let folder = tempfile::tempdir().unwrap();
+    let framed: Vec<u8> = numbered(50, 1).iter().flat_map(|row| delimited(0, row).split_off(1)).chain([1, 7]).collect();
+    std::fs::write(folder.path().join("rows.bin"), framed).unwrap();
+    let [cpu, gpu] = on_both_devices(builder(NUMBERED).on_error(OnError::Null)).map(|decoder| {
+        let path = folder.path().join("rows.parquet");
+        let output = Output::new(&path).replace(true).parquet(ParquetOptions::default().compression(Compression::None));
+        let stats =
+            Scan::builder([folder.path().join("rows.bin")]).decoder(decoder).open().unwrap().write_to(&output).unwrap();
+        (std::fs::read(path).unwrap(), stats)
+    });
+    assert_eq!(cpu.0, gpu.0);
+    assert_eq!((cpu.1.device, gpu.1.device, gpu.1.rows, gpu.1.bad_rows), (Device::Cpu, Device::Gpu(0), 51, 1));
+}
+
+#[test]
 fn a_scan_gives_the_same_rows_and_rejects_on_both_devices() {
     let folder = tempfile::tempdir().unwrap();
     let mut rows = numbered(50, 1);

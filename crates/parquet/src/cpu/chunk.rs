@@ -67,11 +67,10 @@ impl Leaf<'_> {
         });
         let (facts, key_facts): (Vec<Facts>, Vec<KeyFacts>) = surveyed.unzip();
 
-        let string_bytes = facts.iter().map(|page| page.string_bytes).sum();
         let method = choose(
+            self.node,
             physical,
-            values.len(),
-            string_bytes,
+            &facts,
             sample,
             dictionary.as_ref().map(|dictionary| (dictionary.plain_bytes, &key_facts[..])),
         );
@@ -103,8 +102,8 @@ impl Leaf<'_> {
             }
             Header::Data { entries: entries.len(), method }.finish(body, self.codec)
         }));
-        let (sizes, bytes) = finished.into_iter().collect::<Result<_>>()?;
-        Ok(Chunk { method, facts, sizes, bytes })
+        let (sizes, bytes): (_, Vec<_>) = finished.into_iter().collect::<Result<_>>()?;
+        Ok(Chunk { method, facts, sizes, bytes: bytes.into_flattened() })
     }
 
     /// `distinct` has each of the page's `values` at least once.

@@ -28,7 +28,7 @@ impl<T: Value> Interner<T> {
     #[inline]
     fn key(&mut self, value: T) -> u32 {
         let hash = value.hash(&self.state);
-        if let Some(&(_, key)) = self.table.find(hash, |entry| entry.0 == value) {
+        if let Some(&(_, key)) = self.table.find(hash, |entry| entry.0.is_same(value)) {
             return key;
         }
         let key = self.entries.len() as u32;
@@ -71,7 +71,7 @@ impl<T: Value> Dictionary<T> {
     /// `None` when it overflows.
     pub fn build(values: &[T], physical: Physical, sample: Sample) -> Option<Self> {
         const CHECK_EVERY: usize = 4096;
-        let mut interner = Interner::with_capacity(values.len().min(4 * sample.distinct as usize));
+        let mut interner = Interner::with_capacity(values.len().min(8 * sample.distinct as usize));
         let (mut keys, mut plain_bytes) = (Vec::with_capacity(values.len()), 0);
         for run in values.chunks(CHECK_EVERY) {
             let before = interner.entries.len();
@@ -87,25 +87,34 @@ impl<T: Value> Dictionary<T> {
 
     /// The facts of a page's `keys`, and its distinct values. `marks` is a scratch flag for each entry, all clear.
     pub fn survey(&self, keys: &[u32], marks: &mut [bool]) -> (KeyFacts, Vec<T>) {
-        let (mut distinct, mut count) = (vec![0; keys.len().min(self.entries.len()) + 1], 0);
-        for &key in keys {
+        keys.iter().for_each(|&key| marks[key as usize] = true);
+        let (mut distinct, mut count) = (vec![0; keys.len().min(marks.len()) + 1], 0);
+        let mut collect = |key: u32| {
             distinct[count] = key;
-            count += usize::from(!std::mem::replace(&mut marks[key as usize], true));
+            count += usize::from(std::mem::take(&mut marks[key as usize]));
+        };
+        // Whichever is shorter leads to every mark.
+        if self.entries.len() < keys.len() {
+            (0..self.entries.len() as u32).for_each(collect)
+        } else {
+            keys.iter().for_each(|&key| collect(key))
         }
         let mut facts = KeyFacts::default();
         let values = distinct[..count].iter().map(|&key| {
-            marks[key as usize] = false;
             facts.largest_by_appearance = facts.largest_by_appearance.max(key);
             facts.largest_by_frequency = facts.largest_by_frequency.max(self.ranks[key as usize]);
             self.entries[key as usize]
         });
         let (values, mut before) = (values.collect(), u32::MAX);
-        for group in keys.chunks(8) {
+        let mut add_group = |group: &[u32]| {
             let is_mixed = group.iter().fold(0, |bits, key| bits | (key ^ group[0])) != 0;
             facts.mixed_groups += u32::from(is_mixed);
             facts.runs += u32::from(!is_mixed && group[0] != before);
             before = group[0];
-        }
+        };
+        let (groups, rest) = keys.as_chunks::<8>();
+        groups.iter().for_each(|group| add_group(group));
+        rest.chunks(8).for_each(add_group);
         (facts, values)
     }
 

@@ -188,7 +188,10 @@ impl<'a> Gather<'_, 'a> {
         self.values(|view, items| view.values.typed_data::<T>()[items].iter().copied())
     }
 
-    fn values<T: Copy + Default, I: Iterator<Item = T>>(&self, read: impl Fn(&'a View, Range<usize>) -> I) -> Vec<T> {
+    fn values<T: Copy + Default, I: ExactSizeIterator<Item = T>>(
+        &self,
+        read: impl Fn(&'a View, Range<usize>) -> I,
+    ) -> Vec<T> {
         let runs = self
             .space
             .ranges
@@ -201,11 +204,13 @@ impl<'a> Gather<'_, 'a> {
             return values;
         }
         // Every value is stored, and the next one overwrites it if it was null.
-        let (mut values, mut kept, mut levels) = (vec![T::default(); self.count + 1], 0, self.levels.iter());
+        let (mut values, mut kept, mut levels, def) = (vec![T::default(); self.count + 1], 0, self.levels, self.def);
         for run in runs {
-            for (value, &level) in run.zip(&mut levels) {
+            let own;
+            (own, levels) = levels.split_at(run.len());
+            for (value, &level) in run.zip(own) {
                 values[kept] = value;
-                kept += usize::from(level == self.def);
+                kept += usize::from(level == def);
             }
         }
         values.truncate(self.count);

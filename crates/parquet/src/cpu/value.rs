@@ -9,6 +9,10 @@ use crate::tree::{Order, Physical};
 
 pub trait Value: Copy + Eq + Send + Sync {
     fn hash(self, state: &RandomState) -> u64;
+    /// Equality, made for short values that are most likely equal.
+    fn is_same(self, other: Self) -> bool {
+        self == other
+    }
     fn string_bytes(self) -> usize;
     /// A number's value, with its sign extended.
     fn signed(self) -> i64;
@@ -78,6 +82,28 @@ impl Value for &[u8] {
         std::hash::Hasher::finish(&hasher)
     }
 
+    #[inline]
+    fn is_same(self, other: Self) -> bool {
+        /// Covers up to twice `N` bytes with two loads, and no call.
+        fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+            (a.first_chunk::<N>() == b.first_chunk::<N>()) & (a.last_chunk::<N>() == b.last_chunk::<N>())
+        }
+        self.len() == other.len()
+            && match self.len() {
+                4..8 => ends_match::<4>(self, other),
+                8..=16 => ends_match::<8>(self, other),
+                17..=64 => {
+                    let block = |bytes: Self, index: usize| {
+                        bytes[(16 * index).min(bytes.len() - 16)..]
+                            .first_chunk()
+                            .map_or(0, |block| u128::from_ne_bytes(*block))
+                    };
+                    (0..4).fold(0, |differing, index| differing | (block(self, index) ^ block(other, index))) == 0
+                }
+                _ => self == other,
+            }
+    }
+
     fn string_bytes(self) -> usize {
         self.len()
     }
@@ -91,6 +117,7 @@ impl Value for &[u8] {
     }
 
     fn write_plain(values: &[Self], out: &mut Vec<u8>) {
+        out.reserve(values.iter().map(|value| 4 + value.len()).sum());
         for value in values {
             out.extend_from_slice(&(value.len() as u32).to_le_bytes());
             out.extend_from_slice(value);
@@ -104,5 +131,19 @@ impl Value for &[u8] {
             (if key < min { key } else { min }, if key > max { key } else { max })
         });
         Some(Bounds::Strings(min.1.to_vec(), max.1.to_vec()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Value;
+
+    #[test]
+    fn strings_that_differ_in_any_one_byte_are_not_the_same() {
+        for length in 0..70 {
+            let value = vec![1; length];
+            assert!(value.as_slice().is_same(&value.clone()) && !value.as_slice().is_same(&vec![1; length + 1]));
+            assert!((0..length).all(|at| !value.as_slice().is_same(&[&value[..at], &[2], &value[at + 1..]].concat())));
+        }
     }
 }

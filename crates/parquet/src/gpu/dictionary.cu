@@ -126,24 +126,37 @@ KERNEL(number_entries, TILE, 2048, u64, DictionaryJob) {
 }
 
 // One block sorts one dictionary's entries by class, keeping their order within each. Each warp takes a run of them.
-KERNEL(rank_entries, TILE, 1024, u64, DictionaryJob) {
-  constexpr u32 WARPS = TILE / WARP, CLASSES = 32;
+KERNEL(rank_entries, RANK_THREADS, 1024, u64, DictionaryJob) {
+  constexpr u32 WARPS = RANK_THREADS / WARP, CLASSES = 32;
+  // One block has little to hide its loads behind, so it makes this many at once.
+  constexpr u32 AHEAD = 8;
   __shared__ u32 next_ranks[CLASSES][WARPS];
   u32 entries = job.tally->entries, warp = threadIdx.x / WARP, run = (entries + WARPS - 1) / WARPS;
   u32 start = smaller(warp * run, entries), end = smaller(start + run, entries), total;
   u32& own_counter = next_ranks[threadIdx.x / WARPS][threadIdx.x % WARPS];
   own_counter = 0;
   __syncthreads();
-  for (u32 key = start + lane(); key < end; key += WARP) atomicAdd(&next_ranks[job.ranks[key]][warp], 1u);
+#pragma unroll 8
+  for (u32 key = start + lane(); key < end; key += WARP) atomicAdd(&next_ranks[global(job.ranks)[key]][warp], 1u);
   __syncthreads();
-  own_counter = block_sum_before<TILE>(own_counter, total);
+  own_counter = block_sum_before<RANK_THREADS>(own_counter, total);
   __syncthreads();
-  for (u32 first = start; first < end; first += WARP) {
-    u32 key = first + lane(), own_class = key < end ? job.ranks[key] : NONE, peers = lanes_with(own_class), rank = 0;
-    if (key < end && lane() == lowest_lane(peers)) rank = atomicAdd(&next_ranks[own_class][warp], u32(__popc(peers)));
-    rank = from_lane(rank, lowest_lane(peers)) + __popc(peers & lanes_below());
-    if (key >= end) continue;
-    job.ranks[key] = rank;
-    job.by_frequency[rank] = job.by_appearance[key];
+  for (u32 first = start; first < end; first += AHEAD * WARP) {
+    u32 classes[AHEAD], values[AHEAD];
+#pragma unroll
+    for (u32 step = 0, key = first + lane(); step < AHEAD; step++, key += WARP) {
+      classes[step] = key < end ? job.ranks[key] : NONE;
+      values[step] = key < end ? job.by_appearance[key] : 0;
+    }
+#pragma unroll
+    for (u32 step = 0, key = first + lane(); step < AHEAD; step++, key += WARP) {
+      u32 peers = lanes_with(classes[step]), rank = 0;
+      if (key < end && lane() == lowest_lane(peers))
+        rank = atomicAdd(&next_ranks[classes[step]][warp], u32(__popc(peers)));
+      rank = from_lane(rank, lowest_lane(peers)) + __popc(peers & lanes_below());
+      if (key >= end) continue;
+      job.ranks[key] = rank;
+      job.by_frequency[rank] = values[step];
+    }
   }
 }

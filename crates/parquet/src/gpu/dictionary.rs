@@ -4,7 +4,7 @@ use protolane_cuda::scan::TileStarts;
 use protolane_cuda::{Jobs, Kernel, Ptr, device_structs};
 
 use super::Group;
-use super::kernels::{BLOCK_ITEMS, Values, tiled};
+use super::kernels::{BLOCK_ITEMS, PROGRAM, RANK_THREADS, Values, tiled};
 use super::shred::{Leaf, width};
 use crate::Result;
 use crate::choice::{MOST_DICTIONARY_BYTES, MOST_ENTRIES, Sample, tries_dictionary};
@@ -52,7 +52,7 @@ static SAMPLE_CHUNK: Kernel = tiled("sample_chunk");
 static INSERT_VALUES: Kernel = tiled("insert_values");
 static COUNT_FIRSTS: Kernel = tiled("count_firsts");
 static NUMBER_ENTRIES: Kernel = tiled("number_entries");
-static RANK_ENTRIES: Kernel = tiled("rank_entries");
+static RANK_ENTRIES: Kernel = Kernel { program: &PROGRAM, name: "rank_entries", threads: RANK_THREADS };
 
 #[derive(Clone, Copy)]
 pub struct Dictionary {

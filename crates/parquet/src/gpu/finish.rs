@@ -100,14 +100,13 @@ impl Stored {
 
 impl Group<'_> {
     /// Each page's sizes and, if it is fetched, its header and stored bytes.
-    pub(super) fn finish(&mut self, bodies: Bodies, codec: Codec, fetch: bool) -> Result<Vec<(Sizes, Option<Bytes>)>> {
+    pub(super) fn finish(&mut self, bodies: Bodies, codec: Codec, fetch: bool) -> Result<Vec<(Sizes, [Bytes; 2])>> {
         bodies.pages.iter().try_for_each(|page| page_size(page.1.len()).map(drop))?;
         let mut stored = Stored { pieces: Vec::new(), pages: Vec::with_capacity(bodies.pages.len()) };
         match codec {
             Codec::Zstd => {
                 let bytes = self.fetch(&bodies.buffer)?;
-                let pages = bodies.pages.into_par_iter().map(|(header, body)| header.finish(&bytes[body], codec));
-                return pages.map(|page| page.map(|(sizes, bytes)| (sizes, Some(bytes)))).collect();
+                return bodies.pages.into_par_iter().map(|(header, body)| header.finish(&bytes[body], codec)).collect();
             }
             Codec::Snappy => self.compress(&bodies, &mut stored)?,
             Codec::Uncompressed => {
@@ -124,10 +123,8 @@ impl Group<'_> {
         }
         let file = self.assemble(stored, &headers, &sizes)?;
         let mut bytes = if fetch { Some(self.fetch(&file)?) } else { self.stream.wait().map(|()| None)? };
-        Ok(sizes
-            .into_iter()
-            .map(|sizes| (sizes, bytes.as_mut().map(|rest| rest.split_to(sizes.header + sizes.stored))))
-            .collect())
+        let mut next = |size| bytes.as_mut().map_or_else(Bytes::new, |rest| rest.split_to(size));
+        Ok(sizes.into_iter().map(|sizes| (sizes, [sizes.header, sizes.stored].map(&mut next))).collect())
     }
 
     fn fetch(&self, buffer: &DeviceBuffer) -> Result<Bytes> {

@@ -12,6 +12,8 @@ device_constants! {
     pub CONSTANTS {
         /// The items of a block in which each warp takes a tile.
         BLOCK_ITEMS = TILE * TILE / 32,
+        /// One for each class of frequency in each of 32 warps.
+        RANK_THREADS = 32 * 32,
         /// How much of a string its page's bounds keep.
         KEPT_BYTES = crate::page::BOUND_BYTES as u32 + 1,
     }

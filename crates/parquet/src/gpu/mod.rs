@@ -80,7 +80,7 @@ impl GpuEncoder {
         let chunks = plans.into_iter().map(|plan| {
             let (sizes, bytes): (_, Vec<_>) =
                 pages.by_ref().take(usize::from(plan.by_frequency().is_some()) + plan.facts.len()).unzip();
-            Chunk { method: plan.method, facts: plan.facts, sizes, bytes: bytes.into_iter().flatten().collect() }
+            Chunk { method: plan.method, facts: plan.facts, sizes, bytes: bytes.into_flattened() }
         });
         Ok(chunks.collect())
     }

@@ -97,11 +97,11 @@ impl Group<'_> {
                 let pages = reports[start..].chunks(report_size(leaf)).zip(cuts.windows(2)).enumerate();
                 let (facts, keys, first_values): (Vec<Facts>, Vec<_>, _) =
                     pages.map(|(page, (report, rows))| read_report(leaf, page, rows[1] - rows[0], report)).collect();
-                let string_bytes = facts.iter().map(|page| page.string_bytes).sum();
+
                 let method = choose(
+                    leaf.node,
                     leaf.physical,
-                    leaf.count(),
-                    string_bytes,
+                    &facts,
                     sample,
                     dictionary.map(|dictionary| (dictionary.plain_bytes, &keys[..])),
                 );

@@ -87,7 +87,9 @@ fn bounds_follow_each_type_s_order() {
     };
     assert_eq!(bounds(statistics(UInt32Array::from(vec![7, u32::MAX, 1]))), Some((vec![1, 0, 0, 0], vec![0xff; 4])));
     let zeros = Some(((-0.0f64).to_le_bytes().to_vec(), vec![0; 8]));
-    assert_eq!(bounds(statistics(Float64Array::from(vec![0.0, 0.0, -0.0]))), zeros);
+    for zero in [0.0, -0.0] {
+        assert_eq!(bounds(statistics(Float64Array::from(vec![zero]))), zeros);
+    }
     for nan in [f64::NAN, -f64::NAN] {
         assert_eq!(bounds(statistics(Float64Array::from(vec![1.0, 2.0, nan]))), None);
     }
@@ -140,6 +142,12 @@ fn what_parquet_cannot_hold_is_refused() {
     };
     assert!(refusal(vec![]).contains("no columns"));
     assert!(refusal(vec![Field::new("e", DataType::Struct(Default::default()), true)]).contains("`e`"));
+    for lossy in [table(Date64Array::from(vec![1])), table(TimestampSecondArray::from(vec![i64::MAX]))] {
+        let mut writer = Writer::new(Vec::new(), lossy.schema(), settings(1, 1)).unwrap();
+        assert!(
+            writer.write(&[Column::Host(lossy.column(0).clone())]).unwrap_err().to_string().contains("cannot hold")
+        );
+    }
     let mut writer = Writer::new(Vec::new(), table(Int32Array::from(vec![1])).schema(), settings(1, 1)).unwrap();
     assert!(
         writer.write(&[Column::Host(Arc::new(Int64Array::from(vec![1])))]).unwrap_err().to_string().contains("schema")

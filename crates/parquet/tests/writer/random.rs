@@ -9,6 +9,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
+use parquet::file::statistics::Statistics;
 use protolane_parquet::{Codec, Settings};
 
 use crate::harness::{assert_holds, on_gpu, open, report, settings, write, write_everywhere};
@@ -162,7 +163,16 @@ fn statistics_and_sizes_are_those_that_arrow_rs_writes() {
             );
             let (ours, theirs) = (ours.statistics().unwrap(), theirs.statistics().unwrap());
             assert_eq!(ours.null_count_opt(), theirs.null_count_opt());
-            if theirs.nan_count_opt().unwrap_or(0) == 0 {
+            if let (Statistics::Float(ours), Statistics::Float(theirs), Some(0)) =
+                (ours, theirs, theirs.nan_count_opt())
+            {
+                // As numbers, since our bounds of zero cover both zeros.
+                assert_eq!((ours.min_opt(), ours.max_opt()), (theirs.min_opt(), theirs.max_opt()));
+            } else if let (Statistics::Double(ours), Statistics::Double(theirs), Some(0)) =
+                (ours, theirs, theirs.nan_count_opt())
+            {
+                assert_eq!((ours.min_opt(), ours.max_opt()), (theirs.min_opt(), theirs.max_opt()));
+            } else if theirs.nan_count_opt().unwrap_or(0) == 0 {
                 assert_eq!(ours.min_bytes_opt(), theirs.min_bytes_opt());
                 assert!(if ours.max_is_exact() {
                     ours.max_bytes_opt() == theirs.max_bytes_opt()
