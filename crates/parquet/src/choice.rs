@@ -101,8 +101,7 @@ pub fn choose(
 ) -> Method {
     let (count, string_bytes) =
         pages.iter().fold((0, 0), |sums, page| (sums.0 + page.values, sums.1 + page.string_bytes));
-    // Polars 2.2 cannot read a delta page with no values when the leaf is required.
-    let is_delta_readable = leaf.nullable || pages.iter().all(|page| page.values > 0);
+
     let plain = (physical.plain_bytes(count, string_bytes), Method::Plain);
     let dictionaries = dictionary.into_iter().flat_map(|(bytes, pages)| {
         [false, true].map(|by_frequency| {
@@ -112,7 +111,8 @@ pub fn choose(
             )
         })
     });
-    let delta = (physical.is_integer() && count > 0 && is_delta_readable).then(|| {
+    // Polars 2.2 cannot read deltas in a required leaf under a null struct.
+    let delta = (physical.is_integer() && count > 0 && !leaf.is_masked).then(|| {
         const BLOCK_HEADER: usize = 7;
         let packed = count * sample.delta_widths as usize * MINIBLOCK as usize / 8 / sample.values as usize;
         // Packed deltas do not compress, and the other encodings may, so deltas must win by a tenth.

@@ -15,6 +15,8 @@ pub struct Node {
     pub children: Vec<NodeId>,
     pub parent: Option<NodeId>,
     pub nullable: bool,
+    /// Whether it is required, yet may lack a value because a struct above it in its list is null.
+    pub is_masked: bool,
     /// The definition level of a value that is valid here. A list's items start one higher.
     pub def: u8,
     /// How many lists it is in.
@@ -138,7 +140,9 @@ impl Tree {
             DataType::List(item) | DataType::Map(item, _) => (NodeKind::List, std::slice::from_ref(item)),
             leaf => (NodeKind::Leaf(Physical::of(leaf)?), &[][..]),
         };
-        self.nodes.push(Node { kind, children: Vec::new(), parent, nullable, def, rep });
+        let may_be_absent = |above: &Node| above.kind == NodeKind::Struct && (above.nullable || above.is_masked);
+        let is_masked = !nullable && parent.is_some_and(|parent| may_be_absent(&self.nodes[parent]));
+        self.nodes.push(Node { kind, children: Vec::new(), parent, nullable, is_masked, def, rep });
         let step = u8::from(kind == NodeKind::List);
         self.nodes[id].children =
             children.iter().map(|child| self.add(child, Some(id), def + step, rep + step)).collect::<Option<_>>()?;
