@@ -128,6 +128,10 @@ impl<'a> Space<'a> {
         if items.len() == self.def.len() || items.is_empty() {
             return Cow::Borrowed(if items.is_empty() { &self.def } else { items });
         }
+        if count_of(items[0], items) == items.len() {
+            let (item_def, level) = (self.item_def, items[0]);
+            return self.def.iter().map(|&def| if def == item_def { level } else { def }).collect();
+        }
         let mut next = 0;
         let levels = self.def.iter().map(|&def| {
             let (is_item, item) = (def == self.item_def, items[next.min(items.len() - 1)]);
