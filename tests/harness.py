@@ -83,7 +83,11 @@ def proto(body, syntax="proto3"):
 def protoc():
     if find_spec("grpc_tools"):
         return [sys.executable, "-m", "grpc_tools.protoc"]
-    return [shutil.which("protoc") or pytest.skip("neither grpcio-tools nor protoc is installed")]
+    program = shutil.which("protoc") or pytest.skip("neither grpcio-tools nor protoc is installed")
+    major = int(subprocess.check_output([program, "--version"]).split()[1].split(b".")[0])
+    if major < 27 and Path("m.proto").read_text().startswith("edition"):
+        pytest.skip("editions need grpcio-tools, or protoc 27 or later")
+    return [program]
 
 
 def compile_proto():
