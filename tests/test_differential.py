@@ -5,6 +5,7 @@ import random
 
 import pytest
 from generate import random_rows, random_schema
+from google.protobuf import __version__ as protobuf_version
 from harness import compile_proto, convert, load, proto, records
 from oracle import Oracle, check
 from wire import field
@@ -55,6 +56,7 @@ def test_conformance_messages(corpus, name, seed):
     compare(schema, cls, rows, Oracle(), "out.arrow")
 
 
+@pytest.mark.skipif(int(protobuf_version.split(".")[0]) < 7, reason="protobuf 6 accepts longer lengths than 7 does")
 def test_long_tags_lengths_and_varints():
     proto("message M { optional int64 a = 1; optional bytes b = 2; repeated bool r = 3; optional M m = 4; }", "proto2")
     cls = load(compile_proto(), "M")
