@@ -91,11 +91,8 @@ impl<W: Write + Send> Writer<W> {
         self.waiting.push_back(Waiting { part: Part { batch, rows: 0..rows }, positions: ends[0]..ends[1] });
         // Small row groups wait for each other, to be encoded side by side.
         const MOST_WAITING_BATCHES: usize = 1 << 10;
-        if self.weight >= GROUP_BYTES || self.waiting.len().is_multiple_of(MOST_WAITING_BATCHES) {
-            self.flush(false)
-        } else {
-            Ok(())
-        }
+        let is_enough = self.weight >= GROUP_BYTES * self.groups_on_gpu().unwrap_or(1) as u64;
+        if is_enough || self.waiting.len().is_multiple_of(MOST_WAITING_BATCHES) { self.flush(false) } else { Ok(()) }
     }
 
     /// Writes the remaining rows and the footer, and gives the sink back.
@@ -109,13 +106,17 @@ impl<W: Write + Send> Writer<W> {
         Ok(self.file.into_inner()?.finish(&is_native).map_err(ParquetError::from)?)
     }
 
+    /// How many full row groups a GPU takes at once, so that one's kernels run while the host plans another's.
+    fn groups_on_gpu(&self) -> Option<usize> {
+        const MOST: usize = 4;
+        const DEVICE_BYTES_EACH: usize = 16 << 30;
+        let room = self.encoder.gpu.as_ref()?.stream.total_memory() / DEVICE_BYTES_EACH;
+        Some(room.clamp(1, MOST.min(rayon::current_num_threads())))
+    }
+
     /// Writes every row group that is settled.
     fn flush(&mut self, is_last: bool) -> Result<()> {
-        // On a GPU, one group's kernels run while the host plans another's.
-        const DEVICE_BYTES_PER_GROUP: usize = 16 << 30;
-        let room =
-            self.encoder.gpu.as_ref().map_or(usize::MAX, |gpu| gpu.stream.total_memory() / DEVICE_BYTES_PER_GROUP);
-        let side_by_side = room.clamp(1, rayon::current_num_threads());
+        let side_by_side = self.groups_on_gpu().unwrap_or_else(rayon::current_num_threads);
         loop {
             let groups = std::iter::from_fn(|| self.next_group(is_last).transpose())
                 .take(side_by_side)
