@@ -12,6 +12,7 @@ import subprocess
 from pathlib import Path
 
 import decoding
+import reading
 import writing
 from harness import ROOT, Bench
 
@@ -24,8 +25,10 @@ SUITES = {
     "memory": decoding.memory,
     "gpu-write": writing.gpu_write,
     "cpu-write": writing.cpu_write,
+    "gpu-read": reading.gpu_read,
     "sizes": writing.sizes,
     "dictionaries": writing.dictionaries,
+    "index": reading.index_sizes,
 }
 
 

@@ -286,9 +286,9 @@ def test_bytes_depend_only_on_the_rows(shapes, seed):
 def test_inspect_prints_a_table():
     rewrite(save(pa.table({"id": range(2000), "tag": ["a"] * 1000 + ["a", "b", "c", "d"] * 250})), page=500)
     summary, _, header, first, second = run("inspect", "out.parquet").stdout.splitlines()
-    assert summary.startswith("rows: 2,000; row groups: 1; written by: protolane")
-    assert header.split()[:5] == ["column", "type", "encodings", "values", "pages"]
-    assert first.split()[:5] == ["id", "INT64", "DELTA_BINARY_PACKED", "2,000", "4"]
+    assert summary.startswith("rows: 2,000; row groups: 1; decode index: 1") and "B; written by: protolane" in summary
+    assert header.split()[:5] == ["column", "type", "encodings", "values", "string"]
+    assert first.split()[:5] == ["id", "INT64", "DELTA_BINARY_PACKED", "2,000", "0"]
     assert second.split()[:3] + second.split()[-2:] == ["tag", "BYTE_ARRAY", "RLE_DICTIONARY", "0x2", "2x2"]
 
 

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
@@ -54,7 +55,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  protolane schema --schema shop.proto --message Order --select id,items.sku")]
     Schema(ShowSchema),
     /// Show a Parquet file's columns, encodings, sizes and bit widths
-    #[command(after_help = "Example:\n  protolane inspect clicks.parquet")]
+    #[command(
+        after_help = "Examples:\n  protolane inspect clicks.parquet\n  protolane inspect clicks.parquet --rows 0..20000"
+    )]
     Inspect(Inspect),
     /// Measure the speed of each stage on your data
     #[command(after_help = "Example:\n  protolane bench clicks.bin --schema click.proto --stage decode --device gpu")]
@@ -120,6 +123,9 @@ pub struct Bench {
     /// Measure only these stages
     #[arg(long, value_delimiter = ',')]
     pub stage: Vec<Stage>,
+    /// Start the read stage from an unopened file in host memory
+    #[arg(long)]
+    pub from_host: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -135,6 +141,9 @@ pub struct Bench {
 pub struct Inspect {
     /// A Parquet file, from any writer
     pub file: PathBuf,
+    /// Give the decoded sizes of these rows, the end excluded, from metadata alone
+    #[arg(long, value_name = "A..B", value_parser = parse_rows)]
+    pub rows: Option<Range<u64>>,
     /// Print JSON, with every page
     #[arg(long)]
     pub json: bool,
@@ -146,6 +155,8 @@ pub enum Stage {
     Decode,
     /// Arrow columns to Parquet pages
     Write,
+    /// Parquet pages to Arrow columns
+    Read,
     /// Records to a Parquet file, from host memory to host memory
     Convert,
 }
@@ -284,6 +295,12 @@ fn positive() -> RangedU64ValueParser<usize> {
 
 fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
+}
+
+fn parse_rows(text: &str) -> Result<Range<u64>, &'static str> {
+    let bound = |text: &str, open: u64| if text.is_empty() { Some(open) } else { text.parse().ok() };
+    let rows = text.split_once("..").and_then(|(start, end)| Some(bound(start, 0)?..bound(end, u64::MAX)?));
+    rows.filter(|rows| rows.start <= rows.end).ok_or("write a range such as 1000..2000, ..500 or 500..")
 }
 
 fn parse_size(text: &str) -> Result<usize, &'static str> {

@@ -7,7 +7,7 @@ use arrow_array::types::UInt8Type;
 use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray, builder::LargeBinaryBuilder};
 use arrow_schema::{Schema, SchemaRef};
 use clap::ValueEnum;
-use protolane::{Decoder, Device, Gpu, GpuArray, ParquetOptions, ParquetWriter};
+use protolane::{Decoder, Device, Gpu, GpuArray, ParquetFile, ParquetOptions, ParquetWriter, ReadOptions};
 use protolane_io::{Limits, Progress, Records, find_inputs};
 use serde_json::json;
 
@@ -48,6 +48,7 @@ pub fn run(args: &Bench) -> Outcome {
             let (bytes, seconds) = match stage {
                 Stage::Decode => (records.values().len(), subject.decode()?),
                 Stage::Write => subject.write()?,
+                Stage::Read => subject.read(args.from_host)?,
                 Stage::Convert => (records.values().len(), subject.convert()?),
             };
             figures.push(Figure { stage, device, bytes, seconds });
@@ -107,15 +108,21 @@ impl Subject<'_> {
         })
     }
 
-    /// Gives the Arrow bytes too. On a GPU this starts and ends in device memory, and so writes no footer.
-    fn write(&self) -> Outcome<(usize, f64)> {
-        let on_host = self.decoder.decode(self.records)?.map(|batch| Ok(self.as_batch(batch?.into_rows())));
-        let on_host = on_host.collect::<protolane::Result<Vec<_>>>()?;
-        let bytes = on_host
+    /// The records as columns in host memory, and their Arrow bytes.
+    fn decoded(&self) -> Outcome<(Vec<RecordBatch>, usize)> {
+        let batches = self.decoder.decode(self.records)?.map(|batch| Ok(self.as_batch(batch?.into_rows())));
+        let batches = batches.collect::<protolane::Result<Vec<_>>>()?;
+        let bytes = batches
             .iter()
             .flat_map(RecordBatch::columns)
             .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
             .sum();
+        Ok((batches, bytes))
+    }
+
+    /// Gives the Arrow bytes too. On a GPU this starts and ends in device memory, and so writes no footer.
+    fn write(&self) -> Outcome<(usize, f64)> {
+        let (on_host, bytes) = self.decoded()?;
         if self.gpu.is_none() {
             return Ok((
                 bytes,
@@ -128,6 +135,23 @@ impl Subject<'_> {
             let mut writer = ParquetWriter::for_benchmark(Vec::new(), self.schema(), &self.options)?;
             on_gpu.iter().try_for_each(|rows| writer.write_gpu(rows))?;
             writer.finish().map(drop)
+        });
+        Ok((bytes, seconds?))
+    }
+
+    /// Gives the Arrow bytes too. The file is open, and on a GPU is in device memory, unless `from_host` is set.
+    fn read(&self, from_host: bool) -> Outcome<(usize, f64)> {
+        let ((batches, bytes), mut writer) =
+            (self.decoded()?, ParquetWriter::new(Vec::new(), self.schema(), &self.options)?);
+        batches.into_iter().try_for_each(|batch| writer.write(&batch))?;
+        let stored = bytes::Bytes::from(writer.finish()?);
+        let file = ParquetFile::from_bytes(stored.clone())?;
+        let file = self.gpu.map_or(Ok(file.clone()), |gpu| file.keep_on(gpu))?;
+        let seconds = median_seconds(|| {
+            let file = if from_host { ParquetFile::from_bytes(stored.clone())? } else { file.clone() };
+            let plan = file.plan(&ReadOptions::default())?;
+            let Some(gpu) = self.gpu else { return plan.read().try_for_each(|batch| batch.map(drop)) };
+            plan.queue_on(gpu)?.collect::<protolane::Result<Vec<_>>>()?.iter().try_for_each(|batch| batch.wait())
         });
         Ok((bytes, seconds?))
     }

@@ -35,7 +35,8 @@ pub fn cat(args: &Cat) -> Outcome {
 }
 
 fn scan_builder(source: &Source, force: bool) -> Outcome<ScanBuilder> {
-    let mut scan = Scan::builder(&source.inputs).keep(&source.keep).replace_rejects(force);
+    let mut scan =
+        Scan::builder(&source.inputs).keep(&source.keep).replace_rejects(force).device(source.resources.device);
     if let Some(threads) = source.resources.threads {
         // This fails only when the pool exists already, and nothing has used it yet.
         let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
@@ -126,6 +127,8 @@ fn conclude(stats: &Stats, file: Option<(AtomicFile, PathBuf)>, started: Instant
         "kernel_launches": stats.kernel_launches,
         "host_waits": stats.host_waits,
         "rows_repaired_on_host": stats.host_rows,
+        "indexed_files": stats.indexed_files,
+        "unindexed_files": stats.unindexed_files,
         "warnings": stats.warnings,
     });
     writeln!(file, "{document:#}").map_err(|error| IoError::file(path.display(), error))?;

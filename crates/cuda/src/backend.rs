@@ -1,5 +1,6 @@
 //! The narrow interface that CUDA and the emulator implement.
 
+use crate::staging::Staging;
 use crate::{Kernel, Result};
 
 /// An ordered queue of device work. Calls return before the work is done, unless they say otherwise.
@@ -24,4 +25,21 @@ pub(crate) trait Backend: Send + Sync {
     unsafe fn launch(&self, kernel: &Kernel, blocks: u32, argument: &[u8]) -> Result<()>;
     /// Blocks until all queued work has run.
     fn wait(&self) -> Result<()>;
+
+    /// Whether the device can read this host memory directly.
+    fn is_pinned(&self, address: *const u8) -> bool;
+    /// Pinned host memory, which is never freed.
+    fn pin(&self, bytes: usize) -> Result<*mut u8>;
+    /// The pinned blocks of this device.
+    fn staging(&self) -> &'static Staging;
+    /// `from` must be pinned, and must not change until the copy has run.
+    unsafe fn upload_pinned(&self, to: u64, from: &[u8]) -> Result<()>;
+
+    /// A new event, which happens when the work queued so far has run. The methods below need one that is alive.
+    fn record(&self) -> Result<u64>;
+    unsafe fn has_happened(&self, event: u64) -> bool;
+    unsafe fn wait_for(&self, event: u64) -> Result<()>;
+    /// Blocks until `event` has happened and `to` is filled, whatever else is queued.
+    unsafe fn download_after(&self, event: u64, to: &mut [u8], from: u64) -> Result<()>;
+    unsafe fn destroy(&self, event: u64);
 }

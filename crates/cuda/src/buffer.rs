@@ -84,6 +84,16 @@ impl Slab {
         Ok(Self { buffer, used: 0 })
     }
 
+    /// Hands out the pieces of `buffer`, which must be aligned as an allocation is.
+    pub fn over(buffer: DeviceBuffer) -> Self {
+        Self { buffer, used: 0 }
+    }
+
+    /// All that has not been handed out.
+    pub fn rest(self) -> DeviceBuffer {
+        self.buffer.slice(self.used..self.buffer.len())
+    }
+
     /// The next piece.
     pub fn take(&mut self, bytes: usize) -> DeviceBuffer {
         let start = self.used;

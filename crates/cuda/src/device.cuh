@@ -48,6 +48,15 @@ INLINE u32 warp_min(u32 value) {
 #endif
 }
 
+INLINE u32 warp_or(u32 value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(ALL_LANES, value);
+#else
+  for (u32 step = 1; step < WARP; step *= 2) value |= from_lane(value, lane() ^ step);
+  return value;
+#endif
+}
+
 template <typename T>
 INLINE T warp_sum(T value) {
   for (u32 step = 1; step < WARP; step *= 2) value += from_lane(value, lane() ^ step);

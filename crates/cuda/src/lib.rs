@@ -9,15 +9,23 @@ mod buffer;
 mod driver;
 #[cfg(feature = "emulator")]
 mod emulator;
+mod event;
 mod program;
 pub mod scan;
+mod staging;
 mod stream;
+mod tables;
 
 pub use array::DeviceArray;
 pub use buffer::{DeviceBuffer, Ptr, Slab};
 pub use driver::{DeviceInfo, compile, devices};
+pub use event::Event;
 pub use program::{DeviceType, Jobs, Kernel, Program, ProgramBuilder};
 pub use stream::{Stream, Usage};
+pub use tables::{PlacedJobs, Tables};
+
+/// Kernel source that measures one character of UTF-8.
+pub const UTF8_SOURCE: &str = include_str!("utf8.cuh");
 
 /// Why device work failed.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -130,9 +130,9 @@ pub struct Kernel {
 
 /// The independent pieces of work in one launch, usually one for each column.
 pub struct Jobs<J> {
-    jobs: Vec<J>,
-    first_blocks: Vec<u32>,
-    blocks: u32,
+    pub(crate) jobs: Vec<J>,
+    pub(crate) first_blocks: Vec<u32>,
+    pub(crate) blocks: u32,
     items_per_block: usize,
 }
 
@@ -155,19 +155,5 @@ impl<J: Pod> Jobs<J> {
     pub fn with(mut self, job: J, items: usize) -> Self {
         self.push(job, items);
         self
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.jobs.len()
-    }
-
-    pub(crate) fn blocks(&self) -> u32 {
-        self.blocks
-    }
-
-    /// The jobs followed by their first blocks, and where the latter start.
-    pub(crate) fn table(&self) -> (Vec<u8>, usize) {
-        let jobs: &[u8] = bytemuck::cast_slice(&self.jobs);
-        ([jobs, bytemuck::cast_slice(&self.first_blocks)].concat(), jobs.len())
     }
 }

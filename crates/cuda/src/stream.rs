@@ -6,13 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_buffer::{Buffer, MutableBuffer};
 use bytemuck::Pod;
+use rayon::prelude::*;
 
 use crate::backend::Backend;
 use crate::driver::Cuda;
-use crate::{DeviceBuffer, Jobs, Kernel, Result};
+use crate::staging::BLOCK_BYTES;
+use crate::{DeviceBuffer, DeviceError, Event, Jobs, Kernel, PlacedJobs, Result, Tables};
 
 /// Kernels read memory in aligned words, so allocations are whole multiples of this.
 const GRANULE: usize = 64;
+/// The driver queues an upload of this size from pageable memory without blocking.
+const SMALL_UPLOAD: usize = 64 << 10;
 
 /// An ordered queue of work on one device. Clones share the queue.
 #[derive(Clone)]
@@ -25,6 +29,7 @@ pub struct Stream {
 struct Counters {
     launches: AtomicU64,
     waits: AtomicU64,
+    allocations: AtomicU64,
 }
 
 /// The calls made through a [`Stream`].
@@ -34,6 +39,8 @@ pub struct Usage {
     pub launches: u64,
     /// Times that the host waited for the device.
     pub waits: u64,
+    /// Allocations of device memory.
+    pub allocations: u64,
 }
 
 struct Allocation {
@@ -89,7 +96,8 @@ impl Stream {
 
     /// The calls made through this handle and its clones.
     pub fn usage(&self) -> Usage {
-        Usage { launches: self.counters.launches.load(Relaxed), waits: self.counters.waits.load(Relaxed) }
+        let Counters { launches, waits, allocations } = &*self.counters;
+        Usage { launches: launches.load(Relaxed), waits: waits.load(Relaxed), allocations: allocations.load(Relaxed) }
     }
 
     /// The ordinal of the device.
@@ -110,6 +118,7 @@ impl Stream {
     /// Uninitialized memory, aligned to 64 bytes.
     pub fn allocate(&self, len: usize) -> Result<DeviceBuffer> {
         let bytes = len.max(1).next_multiple_of(GRANULE);
+        self.counters.allocations.fetch_add(1, Relaxed);
         let address = self.backend.allocate(bytes)?;
         let owner = Arc::new(Allocation { backend: self.backend.clone(), address, bytes });
         // SAFETY: the range was just allocated, and only `owner` frees it.
@@ -124,6 +133,12 @@ impl Stream {
         Ok(buffer)
     }
 
+    /// Fills `buffer` with zeros.
+    pub fn zero(&self, buffer: &DeviceBuffer) -> Result<()> {
+        // SAFETY: the buffer is freed in stream order.
+        unsafe { self.backend.zero(buffer.address(), buffer.len()) }
+    }
+
     /// A device copy of `values`.
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer> {
         let buffer = self.allocate(size_of_val(values))?;
@@ -134,8 +149,35 @@ impl Stream {
     /// Overwrites the start of `to`.
     pub fn write(&self, to: &DeviceBuffer, bytes: &[u8]) -> Result<()> {
         assert!(bytes.len() <= to.len());
+        if bytes.len() > SMALL_UPLOAD && !self.backend.is_pinned(bytes.as_ptr()) {
+            return self.fill(&to.slice(0..bytes.len()), |at, block| {
+                block.copy_from_slice(&bytes[at..][..block.len()]);
+                Ok(())
+            });
+        }
         // SAFETY: the bytes fit in `to`, which is freed in stream order.
         unsafe { self.backend.upload(to.address(), bytes) }
+    }
+
+    /// Overwrites `to` with what `read` puts in each block of pinned memory, given its offset. Blocks are read in parallel.
+    pub fn fill<E: From<DeviceError> + Send>(
+        &self,
+        to: &DeviceBuffer,
+        read: impl Fn(usize, &mut [u8]) -> std::result::Result<(), E> + Sync,
+    ) -> std::result::Result<(), E> {
+        let staging = self.backend.staging();
+        (0..to.len().div_ceil(BLOCK_BYTES)).into_par_iter().try_for_each(|index| {
+            let (at, block) = (index * BLOCK_BYTES, staging.take(&*self.backend, || self.count_wait())?);
+            let len = BLOCK_BYTES.min(to.len() - at);
+            if let Err(error) = read(at, &mut block[..len]) {
+                staging.put(block, None);
+                return Err(error);
+            }
+            // SAFETY: the bytes fit in `to`, and the block is lent again only after the event, or never on an error.
+            unsafe { self.backend.upload_pinned(to.address() + at as u64, &block[..len]) }?;
+            staging.put(block, Some(self.record()?));
+            Ok(())
+        })
     }
 
     /// Copies `from` to the start of `to`.
@@ -162,28 +204,62 @@ impl Stream {
         Ok(bytemuck::pod_collect_to_vec(&self.download_all([buffer])?[0]))
     }
 
+    /// An event that happens when the work queued so far has run.
+    pub fn record(&self) -> Result<Event> {
+        Event::record(&self.backend)
+    }
+
+    /// Waits for `event`, but not for work queued after it, and gives the value at the start of `buffer`.
+    pub fn download_after<T: Pod>(&self, event: &Event, buffer: &DeviceBuffer) -> Result<T> {
+        let mut value = T::zeroed();
+        self.count_wait();
+        event.then_download(bytemuck::bytes_of_mut(&mut value), buffer).map(|()| value)
+    }
+
     /// Runs `kernel` on all `jobs` in one launch. Each block gets `common`, its job, and its index in that job.
     ///
     /// # Safety
     /// `C` and `J` must be the kernel's types, and the memory that they point to must be what the kernel expects.
     pub unsafe fn launch<C: Pod, J: Pod>(&self, kernel: &Kernel, common: &C, jobs: &Jobs<J>) -> Result<()> {
-        if jobs.blocks() == 0 {
+        if jobs.blocks == 0 {
             return Ok(());
         }
-        let (table, starts_at) = jobs.table();
-        let table = self.upload(&table)?;
+        let mut tables = Tables::new(self.allocate(Tables::room_for_jobs::<J>(jobs.jobs.len()))?);
+        let placed = tables.add_jobs(jobs);
+        tables.send(self)?;
+        // SAFETY: the caller vouches for the arguments, and the tables are freed in stream order.
+        unsafe { self.launch_placed(kernel, common, &placed) }
+    }
+
+    /// As [`Self::launch`], and allocates nothing.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`]. The jobs' tables must have been sent, and stay in place until the kernel has run.
+    pub unsafe fn launch_placed<C: Pod, J: Pod>(
+        &self,
+        kernel: &Kernel,
+        common: &C,
+        jobs: &PlacedJobs<J>,
+    ) -> Result<()> {
+        if jobs.blocks == 0 {
+            return Ok(());
+        }
         // The layout of `Launch` in device.cuh.
-        let header = [table.address(), table.address() + starts_at as u64, jobs.len() as u64];
+        let header: [u64; 3] = [bytemuck::cast(jobs.jobs), bytemuck::cast(jobs.first_blocks), jobs.count as u64];
         let mut argument = [bytemuck::bytes_of(&header), bytemuck::bytes_of(common)].concat();
         argument.resize(argument.len().next_multiple_of(8), 0);
         self.counters.launches.fetch_add(1, Relaxed);
-        // SAFETY: the caller vouches for the arguments, and `table` is freed in stream order.
-        unsafe { self.backend.launch(kernel, jobs.blocks(), &argument) }
+        // SAFETY: the caller vouches for the arguments.
+        unsafe { self.backend.launch(kernel, jobs.blocks, &argument) }
     }
 
     /// Blocks until all queued work has run.
     pub fn wait(&self) -> Result<()> {
-        self.counters.waits.fetch_add(1, Relaxed);
+        self.count_wait();
         self.backend.wait()
+    }
+
+    fn count_wait(&self) {
+        self.counters.waits.fetch_add(1, Relaxed);
     }
 }

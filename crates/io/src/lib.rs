@@ -4,6 +4,7 @@ mod atomic;
 mod framing;
 mod inputs;
 mod json;
+mod parquet;
 mod records;
 mod stream;
 mod tables;
@@ -15,9 +16,12 @@ pub use atomic::{AtomicFile, is_same_file};
 pub use framing::{Framing, fitting_framing};
 pub use inputs::{Input, find_inputs};
 pub use json::write_json_lines;
+use protolane_cuda::{DeviceArray, DeviceError};
 pub use records::{Limits, Records};
 pub use stream::{Head, Progress};
-pub use tables::{TableFormat, Tables};
+pub use tables::{TableFormat, TableOptions, Tables};
+
+pub use crate::parquet::IndexStates;
 
 /// Why reading or writing stopped.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +37,9 @@ pub enum IoError {
         /// What went wrong.
         cause: String,
     },
+    /// Device work failed.
+    #[error(transparent)]
+    Device(DeviceError),
     /// The position of the next record is lost.
     #[error("{}: broken frame at byte {offset}, after {rows} records: {cause}. Nothing after it can be read.", head.name)]
     Frame {
@@ -64,6 +71,8 @@ pub struct Chunk {
     pub records: Option<ArrayRef>,
     /// The other columns of a table, if any are kept.
     pub kept: Option<RecordBatch>,
+    /// In place of `kept`: a struct of those columns, when they were read on a GPU.
+    pub on_device: Option<DeviceArray>,
     /// Where each input's rows begin, in order.
     pub origins: Vec<Origin>,
     /// For framed input, where each record's frame starts in its decompressed file.
@@ -90,6 +99,7 @@ impl Chunk {
             .as_ref()
             .map(|records| records.len())
             .or(self.kept.as_ref().map(RecordBatch::num_rows))
+            .or(self.on_device.as_ref().map(|rows| rows.len))
             .unwrap_or(0)
     }
 

@@ -245,6 +245,7 @@ impl Filling {
         Chunk {
             records: Some(Arc::new(records)),
             kept: None,
+            on_device: None,
             origins: self.origins,
             offsets: self.offsets,
             damaged: self.damaged,

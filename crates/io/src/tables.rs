@@ -9,13 +9,18 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use protolane_cuda::{DeviceArray, Stream};
 
 use crate::stream::{self, Opened};
-use crate::{Chunk, Head, Input, IoError, Origin, Progress, Result};
+use crate::{Chunk, Head, IndexStates, Input, IoError, Origin, Progress, Result};
 
-type Batches = Box<dyn RecordBatchReader + Send>;
+pub(crate) type Batches = Box<dyn Iterator<Item = Result<Rows>> + Send>;
+
+pub(crate) enum Rows {
+    Host(RecordBatch),
+    /// A struct of the columns, in the file's order.
+    Device(DeviceArray),
+}
 /// Words that suggest the closest of some names.
 type Suggest = fn(&str, &[&str]) -> String;
 
@@ -42,14 +47,31 @@ impl TableFormat {
     }
 }
 
+/// What to take from Parquet or Arrow inputs.
+pub struct TableOptions {
+    /// The column of records. Without one, and with nothing to keep, all columns are kept.
+    pub column: Option<String>,
+    /// The other columns to pass on.
+    pub keep: Vec<String>,
+    /// For a column that a file lacks.
+    pub suggest: Suggest,
+    /// About how much to read at a time.
+    pub chunk_bytes: usize,
+    /// Where Parquet is read when there is no column of records; `None` for the CPU.
+    pub stream: Option<Stream>,
+}
+
+impl TableOptions {
+    pub(crate) fn keeps_all(&self) -> bool {
+        self.column.is_none() && self.keep.is_empty()
+    }
+}
+
 /// The rows of some Parquet or Arrow inputs, in order. After an error there are no more.
 pub struct Tables {
     inputs: VecDeque<Input>,
-    /// The column of records. Without one, and with nothing to keep, all columns are kept.
-    column: Option<String>,
-    keep: Vec<String>,
-    suggest: Suggest,
-    chunk_bytes: usize,
+    options: TableOptions,
+    index_states: IndexStates,
     progress: Progress,
     kept: Option<SchemaRef>,
     current: Option<(Arc<Head>, Batches, u64)>,
@@ -57,18 +79,18 @@ pub struct Tables {
 
 impl Tables {
     /// Opens the first input, to learn the types of the kept columns.
-    pub fn new(
-        inputs: Vec<Input>,
-        column: Option<String>,
-        keep: Vec<String>,
-        suggest: Suggest,
-        chunk_bytes: usize,
-        progress: Progress,
-    ) -> Result<Self> {
-        let mut tables =
-            Self { inputs: inputs.into(), column, keep, suggest, chunk_bytes, progress, kept: None, current: None };
+    pub fn new(inputs: Vec<Input>, options: TableOptions, progress: Progress) -> Result<Self> {
+        let options = TableOptions { stream: options.stream.filter(|_| options.column.is_none()), ..options };
+        let mut tables = Self {
+            inputs: inputs.into(),
+            options,
+            index_states: IndexStates::default(),
+            progress,
+            kept: None,
+            current: None,
+        };
         tables.open_next()?;
-        if tables.kept.is_none() && (tables.column.is_none() || !tables.keep.is_empty()) {
+        if tables.kept.is_none() && (tables.options.column.is_none() || !tables.options.keep.is_empty()) {
             return Err(IoError::Usage(
                 "the input has no Parquet or Arrow file to take the columns' types from".into(),
             ));
@@ -81,6 +103,11 @@ impl Tables {
         self.kept.clone().unwrap_or_else(|| Arc::new(Schema::empty()))
     }
 
+    /// A list that grows as Parquet inputs are opened.
+    pub fn index_states(&self) -> IndexStates {
+        self.index_states.clone()
+    }
+
     fn open_next(&mut self) -> Result<()> {
         self.current = None;
         while let Some(input) = self.inputs.pop_front() {
@@ -91,10 +118,10 @@ impl Tables {
             }
             let format = TableFormat::of(&head).ok_or_else(|| {
                 let advice =
-                    if self.column.is_some() { "--column needs one" } else { "protobuf records need --schema" };
+                    if self.options.column.is_some() { "--column needs one" } else { "protobuf records need --schema" };
                 IoError::Usage(format!("{} is not a Parquet or Arrow file; {advice}", head.name))
             })?;
-            let (schema, batches) = guarded(&head, || self.open_format(&input, opened, format))?;
+            let (schema, batches) = self.open_format(&input, opened, format)?;
             self.check(&head, &schema)?;
             self.progress.add(input.size.unwrap_or(0));
             self.current = Some((head, batches, 0));
@@ -104,59 +131,35 @@ impl Tables {
     }
 
     /// The file's whole schema, and batches of at least the wanted columns.
-    fn open_format(
-        &self,
-        input: &Input,
-        mut opened: Opened,
-        format: TableFormat,
-    ) -> std::result::Result<(SchemaRef, Batches), ArrowError> {
+    fn open_format(&self, input: &Input, mut opened: Opened, format: TableFormat) -> Result<(SchemaRef, Batches)> {
+        let head = opened.head.clone();
         if format == TableFormat::ArrowStream {
-            let reader = StreamReader::try_new_buffered(opened.bytes, None)?;
-            return Ok((reader.schema(), Box::new(reader)));
+            return Ok(arrow_batches(guarded(&head, || StreamReader::try_new_buffered(opened.bytes, None))?, head));
         }
         let file = match input.path.as_ref().filter(|_| input.size.is_some() && !opened.is_compressed) {
-            Some(path) => File::open(path)?,
-            None => {
-                // These formats are read from their end.
-                let mut spool = tempfile::tempfile()?;
+            Some(path) => File::open(path),
+            // These formats are read from their end.
+            None => tempfile::tempfile().and_then(|mut spool| {
                 std::io::copy(&mut opened.bytes, &mut spool)?;
-                spool.rewind().map(|()| spool)?
-            }
+                spool.rewind().map(|()| spool)
+            }),
         };
-        if format == TableFormat::ArrowFile {
-            let reader = FileReader::try_new_buffered(file, None)?;
-            return Ok((reader.schema(), Box::new(reader)));
+        let file = file.map_err(|error| IoError::file(&head.name, error))?;
+        match format {
+            TableFormat::Parquet => crate::parquet::open(&head.name, file, &self.options, &self.index_states),
+            _ => Ok(arrow_batches(guarded(&head, || FileReader::try_new_buffered(file, None))?, head)),
         }
-        let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
-        let schema = builder.schema().clone();
-        let is_wanted =
-            |name: &String| self.keeps_all() || self.keep.contains(name) || self.column.as_ref() == Some(name);
-        let roots = (0..schema.fields().len()).filter(|&index| is_wanted(schema.field(index).name()));
-        let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
-        let row_bytes = builder.metadata().row_groups().iter().map(|group| {
-            let sizes = group
-                .columns()
-                .iter()
-                .map(|chunk| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
-            sizes.fold(0, i64::saturating_add) / group.num_rows().max(1)
-        });
-        let rows = (self.chunk_bytes / row_bytes.max().unwrap_or(0).max(1) as usize).clamp(1, 1 << 17);
-        Ok((schema, Box::new(builder.with_projection(mask).with_batch_size(rows).build()?)))
-    }
-
-    fn keeps_all(&self) -> bool {
-        self.column.is_none() && self.keep.is_empty()
     }
 
     /// Checks that a file has the wanted columns, with the types that they have in the first file.
     fn check(&mut self, head: &Head, schema: &Schema) -> Result<()> {
         let names: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         let lacks = |name: &str| {
-            IoError::Usage(format!("{} has no column `{name}`.{}", head.name, (self.suggest)(name, &names)))
+            IoError::Usage(format!("{} has no column `{name}`.{}", head.name, (self.options.suggest)(name, &names)))
         };
         let find = |name: &String| schema.field_with_name(name).map_err(|_| lacks(name));
         if let Some(field) =
-            self.column.as_ref().map(find).transpose()?.filter(|field| !holds_records(field.data_type()))
+            self.options.column.as_ref().map(find).transpose()?.filter(|field| !holds_records(field.data_type()))
         {
             return Err(IoError::Usage(format!(
                 "{}: column `{}` is {}, not binary",
@@ -165,10 +168,14 @@ impl Tables {
                 field.data_type()
             )));
         }
-        let kept = match self.keeps_all() {
+        let kept = match self.options.keeps_all() {
             true => schema.clone(),
             false => Schema::new(
-                self.keep.iter().map(|name| Ok(find(name)?.clone().with_nullable(true))).collect::<Result<Vec<_>>>()?,
+                self.options
+                    .keep
+                    .iter()
+                    .map(|name| Ok(find(name)?.clone().with_nullable(true)))
+                    .collect::<Result<Vec<_>>>()?,
             ),
         };
         let first = self.kept.get_or_insert_with(|| Arc::new(kept.clone()));
@@ -184,32 +191,38 @@ impl Tables {
     }
 
     fn next_chunk(&mut self) -> Result<Option<Chunk>> {
-        let (kept, keeps_all) = (self.kept(), self.keeps_all());
+        let (kept, keeps_all) = (self.kept(), self.options.keeps_all());
         while let Some((head, batches, row)) = &mut self.current {
-            let Some(batch) = guarded(head, || batches.next().transpose())? else {
-                self.open_next()?;
-                continue;
+            let origins = vec![Origin { head: head.clone(), index: 0, row: *row }];
+            let chunk =
+                Chunk { records: None, kept: None, on_device: None, origins, offsets: Vec::new(), damaged: Vec::new() };
+            let batch = match batches.next().transpose()? {
+                Some(Rows::Host(batch)) => batch,
+                Some(Rows::Device(rows)) => {
+                    *row += rows.len as u64;
+                    return Ok(Some(Chunk {
+                        on_device: Some(if keeps_all { rows } else { in_order(rows, &kept) }),
+                        ..chunk
+                    }));
+                }
+                None => {
+                    self.open_next()?;
+                    continue;
+                }
             };
             let named = |name: &String| batch.column_by_name(name).cloned();
             let columns =
-                if keeps_all { batch.columns().to_vec() } else { self.keep.iter().filter_map(named).collect() };
+                if keeps_all { batch.columns().to_vec() } else { self.options.keep.iter().filter_map(named).collect() };
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             let kept = Some(guarded(head, || RecordBatch::try_new_with_options(kept, columns, &options))?);
-            let origins = vec![Origin { head: head.clone(), index: 0, row: *row }];
             *row += batch.num_rows() as u64;
-            let records = self.column.as_ref().and_then(named).map(|records| match records.data_type() {
+            let records = self.options.column.as_ref().and_then(named).map(|records| match records.data_type() {
                 DataType::Dictionary(..) | DataType::FixedSizeBinary(_) => {
                     guarded(head, || arrow_cast::cast(&records, &DataType::LargeBinary))
                 }
                 _ => Ok(records),
             });
-            return Ok(Some(Chunk {
-                records: records.transpose()?,
-                kept,
-                origins,
-                offsets: Vec::new(),
-                damaged: Vec::new(),
-            }));
+            return Ok(Some(Chunk { records: records.transpose()?, kept, ..chunk }));
         }
         Ok(None)
     }
@@ -221,6 +234,19 @@ impl Iterator for Tables {
     fn next(&mut self) -> Option<Result<Chunk>> {
         self.next_chunk().inspect_err(|_| self.current = None).transpose()
     }
+}
+
+fn arrow_batches(mut reader: impl RecordBatchReader + Send + 'static, head: Arc<Head>) -> (SchemaRef, Batches) {
+    let schema = reader.schema();
+    let next = move || guarded(&head, || reader.next().transpose()).map(|batch| batch.map(Rows::Host)).transpose();
+    (schema, Box::new(std::iter::from_fn(next)))
+}
+
+/// The columns of `kept` among those of a struct, in that order.
+fn in_order(rows: DeviceArray, kept: &Schema) -> DeviceArray {
+    let DataType::Struct(fields) = &rows.data_type else { return rows };
+    let children = kept.fields().iter().filter_map(|field| Some(rows.children[fields.find(field.name())?.0].clone()));
+    DeviceArray { data_type: DataType::Struct(kept.fields().clone()), children: children.collect(), ..rows }
 }
 
 fn describe(field: &Field) -> String {

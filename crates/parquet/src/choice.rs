@@ -19,6 +19,9 @@ device_constants! {
         TILE_UNITS = 256,
         /// A unit is 8 values from this bit width up, and 32 below it, where a short run would not repay its header.
         WIDE_KEYS = 4,
+        /// The deltas, and the plain strings, in a tile. The decode index's format fixes all sizes of tiles.
+        DELTA_TILE = 2048,
+        STRING_TILE = 256,
     }
 }
 
@@ -78,6 +81,21 @@ pub fn bit_width(largest: u64) -> u32 {
 /// Values in a unit of the RLE and bit-packed encoding.
 pub fn unit_values(width: u32) -> usize {
     if width >= WIDE_KEYS { 8 } else { 32 }
+}
+
+/// Values in a tile of the RLE and bit-packed encoding.
+pub fn hybrid_tile(width: u32) -> usize {
+    TILE_UNITS as usize * unit_values(width)
+}
+
+impl Method {
+    /// The width of each page's keys. Empty without a dictionary.
+    pub fn key_widths(self, pages: &[KeyFacts]) -> Vec<u8> {
+        match self {
+            Self::Dictionary { by_frequency } => pages.iter().map(|page| page.width(by_frequency) as u8).collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl KeyFacts {

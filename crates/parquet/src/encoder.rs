@@ -13,11 +13,12 @@ use parquet::schema::types::ColumnDescPtr;
 use protolane_cuda::{DeviceArray, Stream};
 use rayon::prelude::*;
 
-use crate::gpu::{DeviceViews, GpuEncoder};
-use crate::layout::Part;
+use crate::gpu::{DeviceViews, FRAGMENT_BYTES, GpuEncoder};
+use crate::layout::{Cuts, Part};
 use crate::metadata::{Pieces, describe};
+use crate::page::CPU_FRAGMENT_BYTES;
 use crate::tree::{Route, Tree};
-use crate::{Result, Settings, WriteError, cpu, foreign};
+use crate::{Codec, Result, Settings, WriteError, cpu, foreign, index};
 
 /// A top-level column of a batch.
 #[derive(Clone, Debug)]
@@ -85,14 +86,21 @@ pub struct Batch {
     foreign: Vec<ArrayRef>,
 }
 
-/// The rows of a row group, and where its pages start and end.
+/// The rows of a row group, and where they are cut.
 pub struct Group {
     pub parts: Vec<Part<Arc<Batch>>>,
-    pub cuts: Vec<usize>,
+    pub cuts: Cuts,
 }
 
-/// An encoded row group: its native leaves, and the leaves of each foreign column.
-pub type Encoded = (Vec<(Pieces, ColumnCloseResult)>, Vec<Vec<ArrowColumnChunk>>);
+/// An encoded row group.
+pub struct Encoded {
+    /// For each native leaf: its bytes, its metadata, and its record in the decode index.
+    pub native: Vec<(Pieces, ColumnCloseResult, Vec<u8>)>,
+    /// The leaves of each foreign column.
+    pub foreign: Vec<Vec<ArrowColumnChunk>>,
+    /// What the decode index has ahead of those records.
+    pub index: Vec<u8>,
+}
 
 pub struct Encoder {
     pub schema: SchemaRef,
@@ -178,9 +186,19 @@ impl Encoder {
         let leaves: Vec<_> = self.tree.leaves().zip(&self.native_leaves).collect();
         let native = chunks.into_par_iter().zip(leaves).with_min_len(16).map(|(chunk, ((_, physical), leaf))| {
             let described = describe(&chunk, physical, leaf.clone(), codec)?;
-            Ok((Pieces(chunk.bytes), described))
+            let record = index::chunk_record(&chunk, physical, cuts);
+            Ok((Pieces(chunk.pages.into_iter().flat_map(|page| page.bytes).collect()), described, record))
         });
-        Ok((native.collect::<Result<_>>()?, self.encode_foreign(parts, ordinal)?))
+        let fragment_bytes = match (codec, &self.gpu) {
+            (Codec::Snappy, Some(_)) => FRAGMENT_BYTES as usize,
+            (Codec::Snappy, None) => CPU_FRAGMENT_BYTES,
+            _ => 0,
+        };
+        Ok(Encoded {
+            native: native.collect::<Result<_>>()?,
+            foreign: self.encode_foreign(parts, ordinal)?,
+            index: index::group_record(cuts, fragment_bytes),
+        })
     }
 
     fn encode_foreign(&self, parts: &[Part<Arc<Batch>>], ordinal: usize) -> Result<Vec<Vec<ArrowColumnChunk>>> {

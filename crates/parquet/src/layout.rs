@@ -1,7 +1,7 @@
 //! Where row groups and pages end. That depends on the rows alone: never on batches, threads or the device.
 //!
-//! All columns' pages are cut at the same rows, so the standard indexes give exact decoded sizes at every cut. A row
-//! group is divided into blocks of `page_rows`, and a block that weighs too much is halved until its parts do not.
+//! All columns' pages are cut at the same rows. A row group is divided into blocks of `page_rows`, and a block that
+//! weighs too much is halved until its parts do not.
 
 use std::ops::Range;
 
@@ -23,6 +23,50 @@ pub struct Part<B> {
 pub struct Limits {
     pub group_rows: usize,
     pub page_rows: usize,
+}
+
+/// The checkpoints of a row group: the rows at which the decode index has the sizes of all columns.
+#[derive(Clone, Debug)]
+pub struct Cuts {
+    /// From 0 to the row count.
+    pub rows: Vec<usize>,
+    /// Those among them at which pages start and end, by index.
+    pub pages: Vec<usize>,
+}
+
+impl Cuts {
+    /// A checkpoint at each of the rows where pages start and end, and at every tenth of the group.
+    pub fn new(pages: &[usize]) -> Self {
+        let count = pages[pages.len() - 1];
+        let mut rows: Vec<usize> = (0..count).step_by((count / 10).max(1)).chain(pages.iter().copied()).collect();
+        rows.sort_unstable();
+        rows.dedup();
+        Self { pages: pages.iter().map(|&row| rows.partition_point(|&other| other < row)).collect(), rows }
+    }
+
+    pub fn intervals(&self) -> usize {
+        self.rows.len() - 1
+    }
+
+    pub fn pages(&self) -> usize {
+        self.pages.len() - 1
+    }
+
+    /// Of a number for each checkpoint, those where pages start and end.
+    pub fn at_pages(&self, numbers: &[usize]) -> Vec<usize> {
+        self.pages.iter().map(|&checkpoint| numbers[checkpoint]).collect()
+    }
+
+    /// The nearest checkpoints around some rows.
+    pub fn around(&self, rows: &Range<usize>) -> Range<usize> {
+        self.rows.partition_point(|&row| row <= rows.start) - 1..self.rows.partition_point(|&row| row < rows.end)
+    }
+
+    /// The pages that hold the rows between two checkpoints.
+    pub fn pages_of(&self, span: &Range<usize>) -> Range<usize> {
+        self.pages.partition_point(|&start| start <= span.start) - 1
+            ..self.pages.partition_point(|&start| start < span.end)
+    }
 }
 
 /// A range that may become a page, and the weight of all rows before its end.

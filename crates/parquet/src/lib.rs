@@ -1,19 +1,23 @@
-//! The Parquet writer, for CPU and GPU.
+//! The Parquet writer and reader, for CPU and GPU.
 //!
 //! Both encoders measure the same facts about a column chunk, and all decisions are made from those facts in shared code:
 //! `layout` cuts row groups and pages, `choice` picks encodings, `page` writes headers, and `metadata` describes the
-//! result. So uncompressed output is the same to the byte. The `parquet` crate writes the footer and the indexes.
+//! result. So uncompressed output is the same to the byte. The `parquet` crate writes the footer and the standard
+//! indexes, and `index` adds what `read` needs to plan without touching a page.
 
+mod checksum;
 mod choice;
 mod cpu;
 mod encoder;
 mod footer;
 mod foreign;
-pub mod gpu;
+mod gpu;
+mod index;
 pub mod inspect;
 mod layout;
 mod metadata;
 mod page;
+pub mod read;
 mod tree;
 mod writer;
 
@@ -21,6 +25,11 @@ pub use encoder::Column;
 pub use page::Codec;
 use protolane_cuda::DeviceError;
 pub use writer::{Settings, Writer};
+
+/// All of this crate's kernels.
+pub fn programs() -> [&'static protolane_cuda::Program; 3] {
+    [&checksum::PROGRAM, &gpu::PROGRAM, &read::gpu::PROGRAM]
+}
 
 /// Why writing stopped.
 #[derive(Debug, thiserror::Error)]

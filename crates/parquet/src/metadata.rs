@@ -33,7 +33,8 @@ impl Codec {
 
 /// Offsets count from the chunk's start.
 pub fn describe(chunk: &Chunk, physical: Physical, column: ColumnDescPtr, codec: Codec) -> Result<ColumnCloseResult> {
-    let (dictionary, pages) = chunk.sizes.split_at(chunk.sizes.len() - chunk.facts.len());
+    let sizes: Vec<Sizes> = chunk.pages.iter().map(|page| page.sizes).collect();
+    let (dictionary, pages) = sizes.split_at(sizes.len() - chunk.facts.len());
     let total = |sizes: &[Sizes], body: fn(&Sizes) -> usize| {
         sizes.iter().map(|page| (page.header + body(page)) as i64).sum::<i64>()
     };
@@ -56,8 +57,8 @@ pub fn describe(chunk: &Chunk, physical: Physical, column: ColumnDescPtr, codec:
                 .map(|(page_type, encoding, count)| PageEncodingStats { page_type, encoding, count: count as i32 })
                 .collect(),
         )
-        .set_total_compressed_size(total(&chunk.sizes, |page| page.stored))
-        .set_total_uncompressed_size(total(&chunk.sizes, |page| page.uncompressed))
+        .set_total_compressed_size(total(&sizes, |page| page.stored))
+        .set_total_uncompressed_size(total(&sizes, |page| page.uncompressed))
         .set_num_values(sum(|page| page.entries) as i64)
         .set_dictionary_page_offset((!dictionary.is_empty()).then_some(0))
         .set_data_page_offset(first_page)

@@ -8,6 +8,8 @@ use crate::{Result, WriteError};
 
 /// Bounds on strings are cut to this many bytes.
 pub const BOUND_BYTES: usize = 64;
+/// The CPU compresses this many bytes at a time with Snappy.
+pub const CPU_FRAGMENT_BYTES: usize = 64 << 10;
 
 /// How pages are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +47,24 @@ pub struct Facts {
 /// The sizes of a page.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
+    /// As its header counts them.
+    pub entries: usize,
     pub header: usize,
     pub uncompressed: usize,
     pub stored: usize,
+    /// The CRC-32 of the stored bytes.
+    pub checksum: u32,
+}
+
+/// A page as it will be in the file.
+#[derive(Debug)]
+pub struct Finished {
+    pub sizes: Sizes,
+    /// Where each tile ends in the uncompressed bytes, and each Snappy fragment in the stored ones.
+    pub tiles: Vec<u32>,
+    pub fragments: Vec<u32>,
+    /// Its header and its stored bytes. Both are empty when they were left on the device.
+    pub bytes: [Bytes; 2],
 }
 
 /// One column of one row group, encoded.
@@ -55,10 +72,11 @@ pub struct Sizes {
 pub struct Chunk {
     pub method: Method,
     pub facts: Vec<Facts>,
-    /// For each page: the dictionary's first, if there is one.
-    pub sizes: Vec<Sizes>,
-    /// The pages with their headers, in pieces. The pieces are empty when they were left on the device.
-    pub bytes: Vec<Bytes>,
+    pub key_widths: Vec<u8>,
+    /// The dictionary's is the first, if there is one.
+    pub pages: Vec<Finished>,
+    /// For each of its series in the decode index, the gain over each interval between checkpoints.
+    pub growth: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -125,20 +143,37 @@ impl Header {
         out.push(id_step << 4 | STRUCT);
         put_fields(inner, out);
         out.extend([END, END]);
-        Ok(Sizes { header: out.len() - start, uncompressed, stored })
+        let (Self::Dictionary { entries } | Self::Data { entries, .. }) = self;
+        Ok(Sizes { entries, header: out.len() - start, uncompressed, stored, checksum })
     }
 
-    /// Compresses `body`, and gives the page's header and stored bytes.
-    pub fn finish(self, body: &[u8], codec: Codec) -> Result<(Sizes, [Bytes; 2])> {
+    /// Compresses `body`, whose tiles end at `tiles`.
+    pub fn finish(self, body: &[u8], tiles: Vec<u32>, codec: Codec) -> Result<Finished> {
         const ZSTD_LEVEL: i32 = 3;
+        let mut fragments = Vec::new();
         let stored = match codec {
             Codec::Uncompressed => body.to_vec(),
-            Codec::Snappy => snap::raw::Encoder::new().compress_vec(body).map_err(ParquetError::from)?,
+            Codec::Snappy => snappy(body, &mut fragments).map_err(ParquetError::from)?,
             Codec::Zstd => zstd::bulk::compress(body, ZSTD_LEVEL).map_err(ParquetError::from)?,
         };
         let mut header = Vec::new();
         let sizes = self.write(body.len(), stored.len(), crc32fast::hash(&stored), &mut header)?;
         // The page waits for its whole row group, so it gives back the room that compression saved.
-        Ok((sizes, [header.into(), stored.into_boxed_slice().into()]))
+        Ok(Finished { sizes, tiles, fragments, bytes: [header.into(), stored.into_boxed_slice().into()] })
     }
+}
+
+/// One Snappy stream, made of fragments that refer to nothing outside themselves. Adds the end of each to `ends`.
+fn snappy(body: &[u8], ends: &mut Vec<u32>) -> std::result::Result<Vec<u8>, snap::Error> {
+    let (mut stored, mut encoder) =
+        (Vec::with_capacity(snap::raw::max_compress_len(body.len())), snap::raw::Encoder::new());
+    let mut fragment = vec![0; snap::raw::max_compress_len(body.len().min(CPU_FRAGMENT_BYTES))];
+    put_varint(body.len() as u64, &mut stored);
+    for bytes in body.chunks(CPU_FRAGMENT_BYTES) {
+        let size = encoder.compress(bytes, &mut fragment)?;
+        let own_length = fragment.iter().take_while(|&&byte| byte >= 0x80).count() + 1;
+        stored.extend_from_slice(&fragment[own_length..size]);
+        ends.push(stored.len() as u32);
+    }
+    Ok(stored)
 }

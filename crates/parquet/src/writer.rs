@@ -15,9 +15,9 @@ use rayon::prelude::*;
 
 use crate::encoder::{Batch, Encoded, Encoder, Group};
 use crate::footer::Sink;
-use crate::layout::{GROUP_BYTES, Limits, Part, cut_group};
+use crate::layout::{Cuts, GROUP_BYTES, Limits, Part, cut_group};
 use crate::tree::{Route, portable_field};
-use crate::{Codec, Column, Result, WriteError};
+use crate::{Codec, Column, Result, WriteError, index};
 
 /// How a file is written.
 #[derive(Clone, Debug)]
@@ -49,6 +49,8 @@ pub struct Writer<W: Write + Send> {
     waiting: VecDeque<Waiting>,
     /// The total weight of `waiting`.
     weight: u64,
+    /// The records of the decode index so far.
+    index: Vec<u8>,
 }
 
 impl<W: Write + Send> Writer<W> {
@@ -58,7 +60,7 @@ impl<W: Write + Send> Writer<W> {
             return Err(WriteError::Unsupported("row groups and pages need at least one row".into()));
         }
         let (given, fields) = (schema.fields().clone(), schema.fields().iter().map(portable_field).collect::<Fields>());
-        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        let schema = index::without_pointer(Schema::new_with_metadata(fields, schema.metadata().clone()));
         let leaves = parquet_schema(&schema)?;
         let mut properties = WriterProperties::builder()
             .set_created_by(concat!("protolane version ", env!("CARGO_PKG_VERSION")).into())
@@ -68,7 +70,14 @@ impl<W: Write + Send> Writer<W> {
             .build();
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
         let file = SerializedFileWriter::new(Sink::new(sink), leaves.root_schema_ptr(), Arc::new(properties))?;
-        Ok(Self { encoder: Encoder::new(&file, schema, settings)?, file, given, waiting: VecDeque::new(), weight: 0 })
+        Ok(Self {
+            encoder: Encoder::new(&file, schema, settings)?,
+            file,
+            given,
+            waiting: VecDeque::new(),
+            weight: 0,
+            index: Vec::new(),
+        })
     }
 
     /// Adds rows. `columns` must have the schema's types and equal lengths.
@@ -98,6 +107,9 @@ impl<W: Write + Send> Writer<W> {
     /// Writes the remaining rows and the footer, and gives the sink back.
     pub fn finish(mut self) -> Result<W> {
         self.flush(true)?;
+        let (stored, pointer) = index::seal(&self.index, self.file.bytes_written() as u64)?;
+        self.file.write_all(&stored).map_err(ParquetError::from)?;
+        self.file.append_key_value_metadata(pointer);
         self.file.flush().map_err(ParquetError::from)?;
         self.file.inner_mut().hold_back();
         let routes = self.encoder.tree.routes.iter().zip(&self.encoder.leaf_counts);
@@ -150,7 +162,7 @@ impl<W: Write + Send> Writer<W> {
             left -= part.rows.len();
             parts.push(part);
         }
-        Ok(Some(Group { parts, cuts }))
+        Ok(Some(Group { parts, cuts: Cuts::new(&cuts) }))
     }
 
     /// The weight of the first `n` waiting rows, for each of the ascending `counts`.
@@ -176,19 +188,21 @@ impl<W: Write + Send> Writer<W> {
             .collect())
     }
 
-    fn append(&mut self, (native, foreign): Encoded) -> Result<()> {
+    fn append(&mut self, Encoded { native, foreign, index }: Encoded) -> Result<()> {
         if self.encoder.settings.discard {
             return Ok(());
         }
+        self.index.extend(index);
         let (mut native, mut foreign, mut group) =
             (native.into_iter(), foreign.into_iter(), self.file.next_row_group()?);
         for (route, &leaves) in self.encoder.tree.routes.iter().zip(&self.encoder.leaf_counts) {
             match route {
-                Route::Native(_) => native
-                    .by_ref()
-                    .take(leaves)
-                    .try_for_each(|(bytes, described)| group.append_column(&bytes, described))?,
+                Route::Native(_) => native.by_ref().take(leaves).try_for_each(|(bytes, described, record)| {
+                    self.index.extend(record);
+                    group.append_column(&bytes, described)
+                })?,
                 Route::Foreign => {
+                    self.index.extend(std::iter::repeat_n(index::UNDESCRIBED, leaves));
                     foreign.next().into_iter().flatten().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?
                 }
             }

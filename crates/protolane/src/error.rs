@@ -158,6 +158,7 @@ impl IntoError for IoError {
             Self::Usage(_) => ErrorKind::Usage,
             Self::File { .. } => ErrorKind::Io,
             Self::Frame { .. } => ErrorKind::Data,
+            Self::Device(error) => return error.into_error(),
         };
         Error::new(kind, self)
     }

@@ -28,7 +28,8 @@
 //! # Ok::<(), protolane::Error>(())
 //! ```
 //!
-//! A [`ParquetWriter`] takes any Arrow batches. Input and results can also stay in device memory: see [`Gpu`] and [`GpuArray`].
+//! A [`ParquetWriter`] takes any Arrow batches, and a [`ParquetFile`] plans and reads them back.
+//! Input and results can also stay in device memory: see [`Gpu`] and [`GpuArray`].
 
 mod batches;
 mod builder;
@@ -49,8 +50,12 @@ pub use decoder::{Decoder, Rows};
 pub use error::{BadRow, Error, ErrorKind, Result};
 pub use gpu::{Device, Gpu, GpuArray, GpuBuffer, GpuInfo};
 pub use output::Output;
-pub use parquet::{Compression, ParquetOptions, ParquetWriter};
+pub use parquet::{
+    Compression, GpuBatches, HostBatches, ParquetFile, ParquetOptions, ParquetWriter, QueuedBatch, QueuedBatches,
+    ReadOptions, ReadPlan,
+};
 pub use protolane_io::Framing;
+pub use protolane_parquet::read::{ArraySize, BatchPlan, IndexState, Step, StepKind};
 pub use protolane_plan::{Any, Defaults, Dialect, Enums, Envelope, Maps, OnError, TimeUnit};
 pub use scan::{Scan, ScanBuilder, ScanHandle};
 pub use schema::Schema;

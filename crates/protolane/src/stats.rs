@@ -35,6 +35,10 @@ pub struct Stats {
     pub host_waits: u64,
     /// Rows that the GPU left to the host to judge.
     pub host_rows: u64,
+    /// Parquet inputs that were planned by their decode index.
+    pub indexed_files: u64,
+    /// Parquet inputs whose decode index is missing or unusable, and which were therefore read on the host.
+    pub unindexed_files: u64,
     /// Time spent reading, decompressing and framing. Stages overlap.
     pub read_time: Duration,
     /// Time spent decoding.
@@ -60,6 +64,8 @@ impl Default for Stats {
             kernel_launches: 0,
             host_waits: 0,
             host_rows: 0,
+            indexed_files: 0,
+            unindexed_files: 0,
             read_time: Duration::ZERO,
             decode_time: Duration::ZERO,
             write_time: Duration::ZERO,

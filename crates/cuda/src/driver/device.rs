@@ -9,6 +9,7 @@ use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::{cache, check, nvrtc};
+use crate::staging::Staging;
 use crate::{DeviceError, Kernel, Program, Result};
 
 const OLDEST_CAPABILITY: (u32, u32) = (7, 5);
@@ -86,6 +87,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
 pub(super) struct Device {
     pub info: DeviceInfo,
     pub pool: sys::CUmemoryPool,
+    pub staging: Staging,
     context: sys::CUcontext,
     driver: i32,
     loaded: Mutex<Loaded>,
@@ -136,7 +138,7 @@ impl Device {
             let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             check("memory pool set-up", sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))?;
         }
-        Ok(Self { info, pool, context, driver: start_driver()?, loaded: Mutex::default() })
+        Ok(Self { info, pool, staging: Staging::default(), context, driver: start_driver()?, loaded: Mutex::default() })
     }
 
     /// Makes a driver call in this device's context, and leaves the thread's own context as it was.

@@ -7,12 +7,13 @@ mod nvrtc;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUresult, CUstream};
+use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use device::Device;
 pub use device::{DeviceInfo, devices};
 pub use nvrtc::compile;
 
 use crate::backend::Backend;
+use crate::staging::Staging;
 use crate::{DeviceError, Kernel, Result};
 
 fn check(call: &str, status: CUresult) -> Result<()> {
@@ -95,8 +96,7 @@ impl Backend for Cuda {
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
         // SAFETY: by the trait's contract. The driver has read pageable memory by the time that it returns, and
         // pinned memory by the end of the wait below.
-        let queue = || unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.stream) };
-        self.device.call("upload", queue)?;
+        unsafe { self.upload_pinned(to, from) }?;
         if self.device.is_pinned(from.as_ptr()) { self.wait() } else { Ok(()) }
     }
 
@@ -129,5 +129,66 @@ impl Backend for Cuda {
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream is alive.
         self.device.call("stream synchronization", || unsafe { sys::cuStreamSynchronize(self.stream) })
+    }
+
+    fn is_pinned(&self, address: *const u8) -> bool {
+        self.device.is_pinned(address)
+    }
+
+    fn pin(&self, bytes: usize) -> Result<*mut u8> {
+        let mut address = null_mut();
+        // SAFETY: `address` is a valid place for the result.
+        self.device.call("pinned allocation", || unsafe { sys::cuMemHostAlloc(&mut address, bytes, 0) })?;
+        Ok(address.cast())
+    }
+
+    fn staging(&self) -> &'static Staging {
+        &self.device.staging
+    }
+
+    unsafe fn upload_pinned(&self, to: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: by the trait's contract.
+        self.device
+            .call("upload", || unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.stream) })
+    }
+
+    fn record(&self) -> Result<u64> {
+        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: `event` is a valid place for the result.
+        self.device.call("event creation", || unsafe { sys::cuEventCreate(&mut event, flags) })?;
+        // SAFETY: the event and the stream are alive.
+        self.device.call("event recording", || unsafe { sys::cuEventRecord(event, self.stream) })?;
+        Ok(event as u64)
+    }
+
+    unsafe fn has_happened(&self, event: u64) -> bool {
+        let mut status = CUresult::CUDA_ERROR_NOT_READY;
+        let _ = self.device.call("event query", || {
+            // SAFETY: by the trait's contract.
+            status = unsafe { sys::cuEventQuery(event as CUevent) };
+            CUresult::CUDA_SUCCESS
+        });
+        status == CUresult::CUDA_SUCCESS
+    }
+
+    unsafe fn wait_for(&self, event: u64) -> Result<()> {
+        // SAFETY: by the trait's contract.
+        self.device.call("event synchronization", || unsafe { sys::cuEventSynchronize(event as CUevent) })
+    }
+
+    unsafe fn download_after(&self, event: u64, to: &mut [u8], from: u64) -> Result<()> {
+        /// `CU_STREAM_PER_THREAD`, which has none of our own stream's later work.
+        const SIDE: CUstream = 2 as CUstream;
+        // SAFETY: by the trait's contract, and the copy has ended when this returns.
+        unsafe {
+            self.device.call("event wait", || sys::cuStreamWaitEvent(SIDE, event as CUevent, 0))?;
+            self.device.call("download", || sys::cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), SIDE))?;
+            self.device.call("stream synchronization", || sys::cuStreamSynchronize(SIDE))
+        }
+    }
+
+    unsafe fn destroy(&self, event: u64) {
+        // SAFETY: by the trait's contract. A failure means a dead context, which the next call reports.
+        let _ = self.device.call("event destruction", || unsafe { sys::cuEventDestroy_v2(event as CUevent) });
     }
 }

@@ -150,6 +150,12 @@ inline unsigned __reduce_min_sync(unsigned, unsigned value) {
   return value;
 }
 
+inline unsigned __reduce_or_sync(unsigned, unsigned value) {
+  const unsigned long long* values = emulator::stop(emulator::REDUCE, value);
+  for (unsigned lane = 0; lane < emulator::LANES; lane++) value |= values[lane];
+  return value;
+}
+
 template <typename T>
 T __shfl_sync(unsigned, T value, unsigned source) {
   return T(emulator::stop(emulator::SHUFFLE, value)[source % emulator::LANES]);

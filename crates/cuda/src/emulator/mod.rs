@@ -12,6 +12,7 @@ use libloading::Library;
 use twox_hash::XxHash3_128;
 
 use crate::backend::Backend;
+use crate::staging::Staging;
 use crate::{DeviceError, Kernel, Program, Result};
 
 const MEMORY: usize = 4 << 30;
@@ -123,4 +124,42 @@ impl Backend for Emulator {
     fn wait(&self) -> Result<()> {
         Ok(())
     }
+
+    fn is_pinned(&self, _: *const u8) -> bool {
+        false
+    }
+
+    fn pin(&self, bytes: usize) -> Result<*mut u8> {
+        Ok(vec![POISON; bytes].leak().as_mut_ptr())
+    }
+
+    fn staging(&self) -> &'static Staging {
+        static STAGING: LazyLock<Staging> = LazyLock::new(Staging::default);
+        &STAGING
+    }
+
+    unsafe fn upload_pinned(&self, to: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: by the trait's contract.
+        unsafe { self.upload(to, from) }
+    }
+
+    // Work runs as it is queued, so an event has always happened.
+    fn record(&self) -> Result<u64> {
+        Ok(0)
+    }
+
+    unsafe fn has_happened(&self, _: u64) -> bool {
+        true
+    }
+
+    unsafe fn wait_for(&self, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn download_after(&self, _: u64, to: &mut [u8], from: u64) -> Result<()> {
+        // SAFETY: by the trait's contract.
+        unsafe { self.download(to.as_mut_ptr(), from, to.len()) }
+    }
+
+    unsafe fn destroy(&self, _: u64) {}
 }

@@ -100,7 +100,8 @@ pub static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
         .declare::<compact::Removal>()
         .declare::<compact::RankJob>()
         .declare::<compact::CompactJob>()
-        .declare::<strings::StringJob>();
+        .declare::<strings::StringJob>()
+        .file("utf8.cuh", protolane_cuda::UTF8_SOURCE);
     macro_rules! files {
         ($($name:literal)+) => { declarations$(.file($name, include_str!($name)))+ };
     }

@@ -5,27 +5,24 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::dictionary::{Dictionary, sample};
-use super::packing;
+use super::packing::{self, Body};
 use super::value::Value;
 use crate::Result;
 use crate::choice::{KeyFacts, Method, Sample, choose, tries_dictionary};
+use crate::layout::Cuts;
 use crate::page::{Chunk, Codec, Facts, Header};
 use crate::tree::{Node, Physical};
 
-/// A leaf's levels, and where its pages start and end in rows, entries and values.
+/// A leaf's levels, and how many entries and values come before each checkpoint.
 pub struct Leaf<'a> {
     pub node: &'a Node,
     pub physical: Physical,
     pub codec: Codec,
     pub rep: &'a [u8],
     pub def: &'a [u8],
-    pub cuts: &'a [usize],
-    pub page_entries: &'a [usize],
-    pub page_values: Vec<usize>,
-}
-
-fn range(ends: &[usize], page: usize) -> Range<usize> {
-    ends[page]..ends[page + 1]
+    pub cuts: &'a Cuts,
+    pub entries_before: &'a [usize],
+    pub values_before: Vec<usize>,
 }
 
 /// How many of `levels` are `level`.
@@ -48,20 +45,31 @@ fn histogram(levels: &[u8], deepest: u8) -> Vec<i64> {
 }
 
 impl Leaf<'_> {
+    /// What a page has, given what comes before each checkpoint.
+    fn range(&self, before: &[usize], page: usize) -> Range<usize> {
+        before[self.cuts.pages[page]]..before[self.cuts.pages[page + 1]]
+    }
+
     pub fn encode<T: Value>(&self, values: &[T]) -> Result<Chunk> {
-        let (physical, pages) = (self.physical, 0..self.cuts.len() - 1);
+        let (physical, pages) = (self.physical, 0..self.cuts.pages());
+        let string_bytes =
+            |ends: &[usize]| values[ends[0]..ends[1]].iter().map(|value| value.string_bytes() as u64).sum();
+        let growth: Vec<u64> = match physical {
+            Physical::Bytes { .. } => self.values_before.windows(2).map(string_bytes).collect(),
+            _ => Vec::new(),
+        };
         let sample = if physical == Physical::Bool { Sample::default() } else { sample(values, physical) };
         let mut dictionary = tries_dictionary(physical, values.len(), sample)
             .then(|| Dictionary::build(values, physical, sample))
             .flatten();
         let mut marks = vec![false; dictionary.as_ref().map_or(0, |dictionary| dictionary.entries.len())];
         let surveyed = pages.clone().map(|page| {
-            let values = &values[range(&self.page_values, page)];
-            let survey = dictionary
-                .as_ref()
-                .map(|dictionary| dictionary.survey(&dictionary.keys[range(&self.page_values, page)], &mut marks));
+            let values = &values[self.range(&self.values_before, page)];
+            let survey = dictionary.as_ref().map(|dictionary| {
+                dictionary.survey(&dictionary.keys[self.range(&self.values_before, page)], &mut marks)
+            });
             (
-                self.facts(page, values, survey.as_ref().map_or(values, |survey| &survey.1)),
+                self.facts(page, values, survey.as_ref().map_or(values, |survey| &survey.1), &growth),
                 survey.map(|survey| survey.0).unwrap_or_default(),
             )
         });
@@ -79,41 +87,47 @@ impl Leaf<'_> {
             if by_frequency {
                 dictionary.renumber();
             }
-            let mut body = Vec::with_capacity(dictionary.plain_bytes);
-            T::write_plain(&dictionary.entries, &mut body);
-            finished.push(Header::Dictionary { entries: dictionary.entries.len() }.finish(&body, self.codec));
+            let mut body = Body { bytes: Vec::with_capacity(dictionary.plain_bytes), tiles: Vec::new() };
+            packing::plain(&dictionary.entries, physical, &mut body);
+            finished.push(Header::Dictionary { entries: dictionary.entries.len() }.finish(
+                &body.bytes,
+                body.tiles,
+                self.codec,
+            ));
             keys = &dictionary.keys;
         }
-        finished.par_extend(pages.into_par_iter().map_init(Vec::new, |body, page| {
-            let (entries, own) = (range(self.page_entries, page), range(&self.page_values, page));
-            body.clear();
+        finished.par_extend(pages.into_par_iter().map_init(Body::default, |body, page| {
+            let (entries, own) = (self.range(self.entries_before, page), self.range(&self.values_before, page));
+            body.bytes.clear();
             packing::levels(&self.rep[entries.clone()], self.node.rep, body);
             packing::levels(&self.def[entries.clone()], self.node.def, body);
             match method {
-                Method::Plain if physical == Physical::Bool => {
-                    packing::pack(&values[own].iter().map(|value| value.signed() as u8).collect::<Vec<_>>(), 1, body)
-                }
-                Method::Plain => T::write_plain(&values[own], body),
+                Method::Plain => packing::plain(&values[own], physical, body),
                 Method::Delta => packing::deltas(&values[own], body),
                 Method::Dictionary { by_frequency } => {
-                    body.push(key_facts[page].width(by_frequency) as u8);
+                    body.bytes.push(key_facts[page].width(by_frequency) as u8);
                     packing::hybrid(&keys[own], key_facts[page].width(by_frequency), body);
                 }
             }
-            Header::Data { entries: entries.len(), method }.finish(body, self.codec)
+            Header::Data { entries: entries.len(), method }.finish(
+                &body.bytes,
+                std::mem::take(&mut body.tiles),
+                self.codec,
+            )
         }));
-        let (sizes, bytes): (_, Vec<_>) = finished.into_iter().collect::<Result<_>>()?;
-        Ok(Chunk { method, facts, sizes, bytes: bytes.into_flattened() })
+        let pages = finished.into_iter().collect::<Result<_>>()?;
+        Ok(Chunk { method, facts, key_widths: method.key_widths(&key_facts), pages, growth })
     }
 
-    /// `distinct` has each of the page's `values` at least once.
-    fn facts<T: Value>(&self, page: usize, values: &[T], distinct: &[T]) -> Facts {
-        let entries = range(self.page_entries, page);
+    /// `distinct` has each of the page's `values` at least once. `growth` has the string bytes of each interval.
+    fn facts<T: Value>(&self, page: usize, values: &[T], distinct: &[T], growth: &[u64]) -> Facts {
+        let intervals = self.cuts.pages[page]..self.cuts.pages[page + 1];
+        let entries = self.range(self.entries_before, page);
         Facts {
-            rows: range(self.cuts, page).len(),
+            rows: self.range(&self.cuts.rows, page).len(),
             entries: entries.len(),
             values: values.len(),
-            string_bytes: values.iter().map(|value| value.string_bytes()).sum(),
+            string_bytes: growth.get(intervals).map_or(0, |bytes| bytes.iter().sum::<u64>() as usize),
             bounds: T::bounds(distinct, self.physical),
             rep_histogram: histogram(&self.rep[entries.clone()], self.node.rep),
             def_histogram: histogram(&self.def[entries], self.node.def),

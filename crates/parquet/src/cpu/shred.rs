@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::View;
 use super::chunk::{Leaf, count_of};
 use crate::Result;
-use crate::layout::Part;
+use crate::layout::{Cuts, Part};
 use crate::page::{Chunk, Codec};
 use crate::tree::{Node, NodeId, NodeKind, Physical, Tree};
 
@@ -22,27 +22,27 @@ struct Space<'a> {
     rep: Vec<u8>,
     def: Vec<u8>,
     item_def: u8,
-    /// Where each page starts and ends, in entries and in items.
-    page_entries: Vec<usize>,
-    page_items: Vec<usize>,
+    /// How many entries and items come before each checkpoint.
+    entries_before: Vec<usize>,
+    items_before: Vec<usize>,
 }
 
 struct Shredder<'a> {
     tree: &'a Tree,
-    cuts: &'a [usize],
+    cuts: &'a Cuts,
     codec: Codec,
 }
 
-/// Encodes a row group, whose pages start and end at the rows `cuts`. Gives a chunk for each leaf.
-pub fn encode(tree: &Tree, parts: &[Part<&[View]>], cuts: &[usize], codec: Codec) -> Result<Vec<Chunk>> {
-    let zeros = vec![0; cuts[cuts.len() - 1]];
+/// Encodes a row group, and gives a chunk for each leaf.
+pub fn encode(tree: &Tree, parts: &[Part<&[View]>], cuts: &Cuts, codec: Codec) -> Result<Vec<Chunk>> {
+    let zeros = vec![0; cuts.rows[cuts.intervals()]];
     let rows = Space {
         ranges: parts.to_vec(),
         rep: zeros.clone(),
         def: zeros,
         item_def: 0,
-        page_entries: cuts.to_vec(),
-        page_items: cuts.to_vec(),
+        entries_before: cuts.rows.clone(),
+        items_before: cuts.rows.clone(),
     };
     Shredder { tree, cuts, codec }.nodes(&tree.roots, &rows, &rows.def)
 }
@@ -57,7 +57,10 @@ impl Shredder<'_> {
                 NodeKind::Struct => self.nodes(&node.children, space, &levels),
                 NodeKind::List => {
                     let items = space.expand(id, node, &levels);
-                    self.nodes(&node.children, &items, &vec![items.item_def; items.page_items[self.cuts.len() - 1]])
+                    let levels = vec![items.item_def; items.items_before[self.cuts.intervals()]];
+                    let mut chunks = self.nodes(&node.children, &items, &levels)?;
+                    chunks[0].growth.splice(..0, items.items_before.windows(2).map(|ends| (ends[1] - ends[0]) as u64));
+                    Ok(chunks)
                 }
                 NodeKind::Leaf(physical) => Ok(vec![self.leaf(id, node, physical, space, &levels)?]),
             }
@@ -66,11 +69,12 @@ impl Shredder<'_> {
     }
 
     fn leaf(&self, id: NodeId, node: &Node, physical: Physical, space: &Space, levels: &[u8]) -> Result<Chunk> {
-        let mut page_values = vec![0];
-        for page in space.page_items.windows(2) {
-            page_values.push(page_values[page_values.len() - 1] + count_of(node.def, &levels[page[0]..page[1]]));
+        let mut values_before = vec![0];
+        for interval in space.items_before.windows(2) {
+            values_before
+                .push(values_before[values_before.len() - 1] + count_of(node.def, &levels[interval[0]..interval[1]]));
         }
-        let gather = Gather { id, space, levels, def: node.def, count: page_values[page_values.len() - 1] };
+        let gather = Gather { id, space, levels, def: node.def, count: values_before[values_before.len() - 1] };
         let def = space.entry_levels(levels);
         let leaf = Leaf {
             node,
@@ -79,8 +83,8 @@ impl Shredder<'_> {
             cuts: self.cuts,
             rep: &space.rep,
             def: &def,
-            page_entries: &space.page_entries,
-            page_values,
+            entries_before: &space.entries_before,
+            values_before,
         };
         match physical {
             Physical::Bool => leaf.encode(
@@ -162,19 +166,19 @@ impl<'a> Space<'a> {
         lengths.push(0);
         let item_def = node.def + 1;
         let (mut rep, mut def) = (vec![node.rep + 1; entries], vec![item_def; entries]);
-        let (mut page_entries, mut page_items) = (vec![0], vec![0]);
+        let (mut entries_before, mut items_before) = (vec![0], vec![0]);
         let (owners, mut owner, mut entry, mut item) = (self.entry_levels(levels), 0, 0, 0);
-        for page in self.page_entries.windows(2) {
-            for at in page[0]..page[1] {
+        for interval in self.entries_before.windows(2) {
+            for at in interval[0]..interval[1] {
                 let is_item = self.def[at] == self.item_def;
                 let length = lengths[owner] as usize * usize::from(is_item);
                 (rep[entry], def[entry]) = (self.rep[at], owners[at] + u8::from(length > 0));
                 (owner, entry, item) = (owner + usize::from(is_item), entry + length.max(1), item + length);
             }
-            page_entries.push(entry);
-            page_items.push(item);
+            entries_before.push(entry);
+            items_before.push(item);
         }
-        Space { ranges, rep, def, item_def, page_entries, page_items }
+        Space { ranges, rep, def, item_def, entries_before, items_before }
     }
 }
 

@@ -11,7 +11,7 @@ use super::kernels::{Values, tiled};
 use super::shred::{Leaf, width};
 use super::summary::ChunkPlan;
 use crate::Result;
-use crate::choice::{Method, TILE_UNITS, bit_width, unit_values};
+use crate::choice::{DELTA_TILE, Method, STRING_TILE, bit_width, hybrid_tile};
 use crate::page::{Header, put_delta_header};
 use crate::tree::Physical;
 
@@ -24,7 +24,7 @@ device_constants! {
         STRINGS = 3,
         DELTAS = 4,
         /// The numbers or deltas in a tile.
-        TILE_VALUES = 8 * TILE,
+        TILE_VALUES = DELTA_TILE,
     }
 }
 
@@ -53,12 +53,15 @@ device_structs! {
     }
 }
 
+const _: () = assert!(DELTA_TILE == 8 * TILE && STRING_TILE == TILE, "a block encodes one tile");
+
 static ENCODE_TILES: Kernel = tiled("encode_tiles");
 
 /// The uncompressed bodies of all pages, in file order.
 pub struct Bodies {
     pub buffer: DeviceBuffer,
-    pub pages: Vec<(Header, Range<usize>)>,
+    /// Each with its extent in the buffer, and the ends of its tiles in that extent.
+    pub pages: Vec<(Header, Range<usize>, Vec<u32>)>,
 }
 
 #[derive(Default)]
@@ -74,8 +77,8 @@ struct Sections {
 impl Sections {
     fn add(&mut self, kind: u32, count: usize, job: EncodeJob, put_prefix: impl FnOnce(&mut Vec<u8>)) {
         let tile_values = match kind {
-            LEVELS | KEYS => TILE_UNITS as usize * unit_values(job.width.into()),
-            STRINGS => TILE as usize,
+            LEVELS | KEYS => hybrid_tile(job.width.into()),
+            STRINGS => STRING_TILE as usize,
             _ => TILE_VALUES as usize,
         };
         // A section with no values still has a tile, which writes its prefix.
@@ -152,21 +155,24 @@ impl Sections {
     }
 
     /// Turns each tile's size into its place, fills in the lengths of levels, and gives each page's extent.
-    fn lay_out(&mut self, tiles: &mut [u64]) -> Vec<(Header, Range<usize>)> {
+    fn lay_out(&mut self, tiles: &mut [u64]) -> Vec<(Header, Range<usize>, Vec<u32>)> {
         let (mut end, mut first_job) = (0, 0);
         let extents = self.pages.iter().map(|&(header, last_job)| {
-            let page_start = end;
+            let (page_start, mut tile_ends) = (end, Vec::new());
             for (job, count) in &self.jobs[std::mem::replace(&mut first_job, last_job)..last_job] {
                 end += usize::from(job.prefix_size);
                 let start = end;
                 for tile in &mut tiles[job.first_tile as usize..][..*count] {
                     end += std::mem::replace(tile, end as u64) as usize;
+                    tile_ends.extend((u32::from(job.kind) != NUMBERS).then_some((end - page_start) as u32));
                 }
+                // Plain numbers need no help to be found, so the index has them as one tile.
+                tile_ends.extend((u32::from(job.kind) == NUMBERS).then_some((end - page_start) as u32));
                 if u32::from(job.kind) == LEVELS {
                     self.prefixes[job.prefix_at as usize..][..4].copy_from_slice(&((end - start) as u32).to_le_bytes());
                 }
             }
-            (header, page_start..end)
+            (header, page_start..end, tile_ends)
         });
         extents.collect()
     }

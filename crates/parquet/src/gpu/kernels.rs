@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use protolane_cuda::scan::{SCAN_CONSTANTS, TILE};
 use protolane_cuda::{Kernel, Program, Ptr, device_constants, device_structs};
 
-use super::{dictionary, encode, finish, shred, summary, views};
+use super::{dictionary, encode, finish, growth, shred, summary, views};
 use crate::choice;
 
 device_constants! {
@@ -57,11 +57,12 @@ pub static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
         .declare::<encode::EncodeJob>()
         .declare::<finish::SnappyJob>()
         .declare::<finish::PieceJob>()
-        .declare::<finish::CrcTables>();
+        .declare::<growth::GrowthJob>()
+        .file("bytes.cuh", include_str!("../bytes.cuh"));
     macro_rules! files {
         ($($name:literal)+) => { declarations$(.file($name, include_str!($name)))+ };
     }
-    files!("values.cuh" "shred.cu" "dictionary.cu" "summary.cu" "encode.cu" "snappy.cu" "finish.cu").build()
+    files!("values.cuh" "shred.cu" "dictionary.cu" "summary.cu" "growth.cu" "encode.cu" "snappy.cu" "finish.cu").build()
 });
 
 /// A kernel whose blocks have one thread for each item of a scan's tile.

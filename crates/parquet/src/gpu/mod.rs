@@ -1,11 +1,12 @@
 //! The GPU encoder. Each step is one launch for all columns of a row group, and only facts come back between them:
 //!
-//! `shred` makes levels and values, `dictionary` samples them and builds dictionaries, `summary` finds each page's facts,
-//! `encode` writes page bodies, and `finish` compresses them and adds checksums and headers.
+//! `shred` makes levels and values, `dictionary` samples them and builds dictionaries, `summary` and `growth` find the
+//! facts of pages and checkpoints, `encode` writes page bodies, and `finish` adds compression, checksums and headers.
 
 mod dictionary;
 mod encode;
 mod finish;
+mod growth;
 mod kernels;
 mod shred;
 mod summary;
@@ -14,12 +15,14 @@ mod views;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-pub use kernels::PROGRAM;
+pub(crate) use finish::FRAGMENT_BYTES;
+pub(crate) use kernels::PROGRAM;
 use protolane_cuda::{DeviceBuffer, Slab, Stream};
 pub(crate) use views::DeviceViews;
 
 use crate::Result;
-use crate::layout::Part;
+use crate::checksum::CRC_TABLES;
+use crate::layout::{Cuts, Part};
 use crate::page::{Chunk, Codec};
 use crate::tree::Tree;
 
@@ -34,8 +37,7 @@ pub(crate) struct GpuEncoder {
 struct Group<'a> {
     encoder: &'a GpuEncoder,
     stream: &'a Stream,
-    /// The rows at which pages start and end.
-    cuts: &'a [usize],
+    cuts: &'a Cuts,
     /// Random, so that no input can make the hash tables slow.
     seed: u64,
     /// Memory that is only pointed to.
@@ -49,25 +51,18 @@ impl Group<'_> {
     }
 
     fn pages(&self) -> usize {
-        self.cuts.len() - 1
+        self.cuts.pages()
     }
 }
 
 impl GpuEncoder {
     pub fn new(tree: Arc<Tree>, stream: &Stream) -> Result<Self> {
-        let (node_rules, crc_tables) =
-            (stream.upload(&views::node_rules(&tree))?, stream.upload(&finish::crc_tables())?);
+        let (node_rules, crc_tables) = (stream.upload(&views::node_rules(&tree))?, stream.upload(&CRC_TABLES)?);
         Ok(Self { stream: stream.clone(), tree, node_rules, crc_tables })
     }
 
     /// Encodes a row group, and gives a chunk for each leaf. Unless `fetch` is set, their bytes stay on the device.
-    pub fn encode(
-        &self,
-        parts: &[Part<&DeviceViews>],
-        cuts: &[usize],
-        codec: Codec,
-        fetch: bool,
-    ) -> Result<Vec<Chunk>> {
+    pub fn encode(&self, parts: &[Part<&DeviceViews>], cuts: &Cuts, codec: Codec, fetch: bool) -> Result<Vec<Chunk>> {
         let mut group =
             Group { encoder: self, stream: &self.stream, cuts, seed: RandomState::new().hash_one(0), held: Vec::new() };
         let leaves = group.shred(parts)?;
@@ -78,9 +73,14 @@ impl GpuEncoder {
         group.held.clear();
         let mut pages = group.finish(bodies, codec, fetch)?.into_iter();
         let chunks = plans.into_iter().map(|plan| {
-            let (sizes, bytes): (_, Vec<_>) =
-                pages.by_ref().take(usize::from(plan.by_frequency().is_some()) + plan.facts.len()).unzip();
-            Chunk { method: plan.method, facts: plan.facts, sizes, bytes: bytes.into_flattened() }
+            let count = usize::from(plan.by_frequency().is_some()) + plan.facts.len();
+            Chunk {
+                key_widths: plan.method.key_widths(&plan.keys),
+                method: plan.method,
+                facts: plan.facts,
+                pages: pages.by_ref().take(count).collect(),
+                growth: plan.growth,
+            }
         });
         Ok(chunks.collect())
     }

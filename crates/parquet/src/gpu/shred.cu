@@ -86,13 +86,13 @@ KERNEL(count_tiles, TILE, 1024, Columns, ShredJob) {
   if (lane() == 0) job.tile_starts[tile] = sum;
 }
 
-// One warp finds where one page ends.
-KERNEL(find_page_ends, TILE, 1024, Columns, ShredJob) {
-  u32 page = warp_tile(block);
-  if (page >= common.page_count) return;
-  u32 end = job.page_ends[page], tile = (end - 1) / TILE;
+// One warp finds where one interval between checkpoints ends.
+KERNEL(find_ends, TILE, 1024, Columns, ShredJob) {
+  u32 interval = warp_tile(block);
+  if (interval >= common.interval_count) return;
+  u32 end = job.ends[interval], tile = (end - 1) / TILE;
   u64 found = job.tile_starts[tile] + count_in_tile(common, job, tile, end);
-  if (lane() == 0) job.new_page_ends[page] = found;
+  if (lane() == 0) job.new_ends[interval] = found;
 }
 
 // The warp writes the entries that its lanes' lists give, from `start` on, and returns their end.

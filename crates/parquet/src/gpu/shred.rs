@@ -7,6 +7,7 @@ use protolane_cuda::scan::{TILE, TileStarts};
 use protolane_cuda::{Jobs, Kernel, Ptr, device_structs};
 
 use super::Group;
+use super::growth::GrowthJob;
 use super::kernels::{BLOCK_ITEMS, Values, tiled};
 use super::views::{Columns, DeviceViews, View, first_nullable};
 use crate::layout::Part;
@@ -30,10 +31,10 @@ device_structs! {
     /// A list or a leaf, and the entries of its space.
     pub struct ShredJob {
         entries: Ptr<Entry>,
-        page_ends: Ptr<u64>,
+        ends: Ptr<u64>,
         tile_starts: Ptr<u64>,
         /// In the list's entries, or in the leaf's values.
-        new_page_ends: Ptr<u64>,
+        new_ends: Ptr<u64>,
         new_entries: Ptr<Entry>,
         /// A list's repetition levels, or a leaf's definition levels.
         levels: Ptr<u8>,
@@ -50,7 +51,7 @@ device_structs! {
 
 static LIST_ROWS: Kernel = tiled("list_rows");
 static COUNT_TILES: Kernel = tiled("count_tiles");
-static FIND_PAGE_ENDS: Kernel = tiled("find_page_ends");
+static FIND_ENDS: Kernel = tiled("find_ends");
 static SHRED_TILES: Kernel = tiled("shred_tiles");
 
 /// An entry has this many bits for its batch.
@@ -60,7 +61,8 @@ const MOST_BATCHES: usize = 1 << 20;
 struct Space {
     entries: Ptr<Entry>,
     rep: Ptr<u8>,
-    page_ends: Ptr<u64>,
+    /// Where each interval between checkpoints ends.
+    ends: Ptr<u64>,
     /// Where each page starts and ends.
     page_entries: Vec<usize>,
 }
@@ -71,6 +73,8 @@ pub struct Leaf<'a> {
     pub rep: Ptr<u8>,
     pub def: Ptr<u8>,
     pub values: Values,
+    /// What the decode index has for this leaf: the lists whose first leaf it is, and then its strings.
+    pub series: Vec<GrowthJob>,
     page_entries: Vec<usize>,
     page_values: Vec<usize>,
 }
@@ -111,7 +115,8 @@ impl<'a> Group<'a> {
         let tree = &*self.encoder.tree;
         let batches =
             self.stream.upload(&parts.iter().map(|part| part.batch.views.ptr()).collect::<Vec<Ptr<View>>>())?;
-        let columns = Columns { batches: batches.ptr(), page_count: self.pages() as u32, ..self.encoder.columns() };
+        let columns =
+            Columns { batches: batches.ptr(), interval_count: self.cuts.intervals() as u32, ..self.encoder.columns() };
         let (mut spaces, mut leaves) = (HashMap::from([(None, self.list_rows(parts)?)]), Vec::new());
         for depth in 0..=tree.nodes.iter().map(|node| node.rep).max().unwrap_or(0) {
             let is_due = |&id: &NodeId| tree.nodes[id].rep == depth && tree.nodes[id].kind != NodeKind::Struct;
@@ -121,6 +126,13 @@ impl<'a> Group<'a> {
             spaces.extend(lists);
         }
         leaves.sort_by_key(|leaf| leaf.0);
+        for list in (0..tree.nodes.len()).rev() {
+            if let Some(space) = spaces.get(&Some(list)) {
+                let first_leaf = leaves.partition_point(|leaf| leaf.0 < list);
+                let job = GrowthJob { entries: space.entries, ends: space.ends, ..GrowthJob::default() };
+                leaves[first_leaf].1.series.insert(0, job);
+            }
+        }
         Ok(leaves.into_iter().map(|leaf| leaf.1).collect())
     }
 
@@ -130,7 +142,7 @@ impl<'a> Group<'a> {
                 "the GPU takes at most 2^20 batches for a row group, and 2^31 rows in a batch".into(),
             ));
         }
-        let rows = last(self.cuts);
+        let rows = last(&self.cuts.rows);
         let entries = self.slab([rows * size_of::<Entry>()], false)?.take_array(rows);
         let (mut jobs, mut next) = (Jobs::new(BLOCK_ITEMS), entries);
         for (batch, Part { rows, .. }) in parts.iter().enumerate() {
@@ -142,9 +154,9 @@ impl<'a> Group<'a> {
         }
         // SAFETY: the parts have `rows` rows in all.
         unsafe { self.stream.launch(&LIST_ROWS, &0u64, &jobs) }?;
-        let page_ends = self.stream.upload(&self.cuts[1..].iter().map(|&row| row as u64).collect::<Vec<_>>())?;
-        self.held.push(page_ends.clone());
-        Ok(Space { entries, rep: Ptr::NULL, page_ends: page_ends.ptr(), page_entries: self.cuts.to_vec() })
+        let ends = self.stream.upload(&self.cuts.rows[1..].iter().map(|&row| row as u64).collect::<Vec<_>>())?;
+        self.held.push(ends.clone());
+        Ok(Space { entries, rep: Ptr::NULL, ends: ends.ptr(), page_entries: self.cuts.at_pages(&self.cuts.rows) })
     }
 
     /// Shreds lists and leaves, each with its space. Adds the leaves, and gives the lists' own spaces.
@@ -154,15 +166,15 @@ impl<'a> Group<'a> {
         nodes: &[(NodeId, &Space)],
         leaves: &mut Vec<(NodeId, Leaf<'a>)>,
     ) -> Result<Vec<(Option<NodeId>, Space)>> {
-        let (tree, pages) = (&*self.encoder.tree, self.pages());
+        let (tree, intervals) = (&*self.encoder.tree, self.cuts.intervals());
         let tiles = TileStarts::allocate(self.stream, nodes.iter().map(|(_, space)| last(&space.page_entries)))?;
-        let ends = self.stream.allocate(nodes.len() * pages * size_of::<u64>())?;
+        let ends = self.stream.allocate(nodes.len() * intervals * size_of::<u64>())?;
         self.held.push(ends.clone());
         let jobs = nodes.iter().enumerate().map(|(index, &(id, space))| ShredJob {
             entries: space.entries,
-            page_ends: space.page_ends,
+            ends: space.ends,
             tile_starts: tiles.of(index),
-            new_page_ends: ends.ptr().offset(index * pages),
+            new_ends: ends.ptr().offset(index * intervals),
             count: last(&space.page_entries) as u32,
             node: id as u32,
             first_nullable: first_nullable(tree, id),
@@ -175,14 +187,14 @@ impl<'a> Group<'a> {
         let by_entries =
             |jobs: &[ShredJob]| jobs.iter().fold(Jobs::new(BLOCK_ITEMS), |all, job| all.with(*job, job.count as usize));
         let totals = self.stream.allocate(nodes.len() * size_of::<u64>())?;
-        // SAFETY: every entry is an index of its node's arrays, and no page is without entries.
+        // SAFETY: every entry is an index of its node's arrays, and no interval is without entries.
         unsafe {
             self.stream.launch(&COUNT_TILES, columns, &by_entries(&jobs))?;
             tiles.scan_sums(self.stream, totals.ptr())?;
             self.stream.launch(
-                &FIND_PAGE_ENDS,
+                &FIND_ENDS,
                 columns,
-                &jobs.iter().fold(Jobs::new(TILE / 32), |all, job| all.with(*job, pages)),
+                &jobs.iter().fold(Jobs::new(TILE / 32), |all, job| all.with(*job, intervals)),
             )?;
         }
         let ends: Vec<u64> = self.stream.download(&ends)?;
@@ -190,8 +202,8 @@ impl<'a> Group<'a> {
             return Err(WriteError::Unsupported("a row group has more than 2^31 values in one column".into()));
         }
 
-        let sizes = jobs.iter().zip(ends.chunks(pages)).map(|(job, ends)| {
-            match (tree.nodes[job.node as usize].kind, ends[pages - 1] as usize) {
+        let sizes = jobs.iter().zip(ends.chunks(intervals)).map(|(job, ends)| {
+            match (tree.nodes[job.node as usize].kind, ends[intervals - 1] as usize) {
                 (NodeKind::Leaf(Physical::Bytes { .. }), total) => [job.count as usize, 8 * total, 4 * total],
                 (NodeKind::Leaf(_), total) => [job.count as usize, 8 * total, 0],
                 (_, total) => [total, total * size_of::<Entry>(), 0],
@@ -199,22 +211,33 @@ impl<'a> Group<'a> {
         });
         let sizes: Vec<_> = sizes.collect();
         let (mut slab, mut lists) = (self.slab(sizes.iter().flatten().copied(), false)?, Vec::new());
-        for (((job, &(id, space)), ends), sizes) in jobs.iter_mut().zip(nodes).zip(ends.chunks(pages)).zip(sizes) {
+        for (((job, &(id, space)), ends), sizes) in jobs.iter_mut().zip(nodes).zip(ends.chunks(intervals)).zip(sizes) {
             let ([levels, items, lengths], node) = (sizes.map(|bytes| slab.take(bytes).ptr::<u8>()), &tree.nodes[id]);
-            let bounds = [0].into_iter().chain(ends.iter().map(|&end| end as usize)).collect();
+            let bounds: Vec<_> = [0].into_iter().chain(ends.iter().map(|&end| end as usize)).collect();
+            let bounds = self.cuts.at_pages(&bounds);
             job.levels = levels;
             if let NodeKind::Leaf(physical) = node.kind {
                 let (values, page_entries) =
                     (Values { bits: items.cast(), lengths: lengths.cast() }, space.page_entries.clone());
-                let leaf =
-                    Leaf { node, physical, rep: space.rep, def: levels, values, page_entries, page_values: bounds };
+                let strings = GrowthJob { lengths: values.lengths, ends: job.new_ends, ..GrowthJob::default() };
+                let series = Vec::from_iter(matches!(physical, Physical::Bytes { .. }).then_some(strings));
+                let leaf = Leaf {
+                    node,
+                    physical,
+                    rep: space.rep,
+                    def: levels,
+                    values,
+                    series,
+                    page_entries,
+                    page_values: bounds,
+                };
                 (job.values, job.width) = (leaf.values_from(0), width(physical));
                 leaves.push((id, leaf));
             } else {
                 job.new_entries = items.cast();
                 lists.push((
                     Some(id),
-                    Space { entries: job.new_entries, rep: levels, page_ends: job.new_page_ends, page_entries: bounds },
+                    Space { entries: job.new_entries, rep: levels, ends: job.new_ends, page_entries: bounds },
                 ));
             }
         }

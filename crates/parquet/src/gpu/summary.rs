@@ -54,6 +54,7 @@ pub struct ChunkPlan {
     pub facts: Vec<Facts>,
     pub keys: Vec<KeyFacts>,
     pub first_values: Vec<i64>,
+    pub growth: Vec<u64>,
 }
 
 impl ChunkPlan {
@@ -82,8 +83,10 @@ impl Group<'_> {
     ) -> Result<Vec<ChunkPlan>> {
         let reports = self.stream.zeroed(leaves.iter().map(report_size).sum::<usize>() * self.pages())?;
         let (mut jobs, mut starts, mut next) = (Jobs::new(1), Vec::with_capacity(leaves.len()), 0);
+        let mut series = 0;
         for (leaf, dictionary) in leaves.iter().zip(dictionaries) {
-            starts.push(next);
+            starts.push((next, series..series + leaf.series.len()));
+            series += leaf.series.len();
             for page in 0..self.pages() {
                 jobs.push(job(leaf, dictionary.as_ref(), page, reports.ptr().offset(next)), 1);
                 next += report_size(leaf);
@@ -91,9 +94,11 @@ impl Group<'_> {
         }
         // SAFETY: each page's ranges lie in its leaf's arrays, and its report has room for all its parts.
         unsafe { self.stream.launch(&SUMMARIZE_PAGE, &0u64, &jobs) }?;
-        let (reports, cuts) = (self.stream.download_all([&reports])?.remove(0), self.cuts);
+        let results = self.stream.download_all([&reports, &self.measure_growth(leaves)?])?;
+        let (reports, growth): (_, &[u64]) = (&results[0], results[1].typed_data());
+        let (cuts, intervals) = (self.cuts.at_pages(&self.cuts.rows), self.cuts.intervals());
         let plans = (leaves, samples, dictionaries, starts).into_par_iter().with_min_len(16).map(
-            |(leaf, &sample, dictionary, start)| {
+            |(leaf, &sample, dictionary, (start, series))| {
                 let pages = reports[start..].chunks(report_size(leaf)).zip(cuts.windows(2)).enumerate();
                 let (facts, keys, first_values): (Vec<Facts>, Vec<_>, _) =
                     pages.map(|(page, (report, rows))| read_report(leaf, page, rows[1] - rows[0], report)).collect();
@@ -105,7 +110,8 @@ impl Group<'_> {
                     sample,
                     dictionary.map(|dictionary| (dictionary.plain_bytes, &keys[..])),
                 );
-                ChunkPlan { method, facts, keys, first_values }
+                let growth = growth[series.start * intervals..series.end * intervals].to_vec();
+                ChunkPlan { method, facts, keys, first_values, growth }
             },
         );
         Ok(plans.collect())

@@ -1,9 +1,7 @@
-// What the writer's kernels share: reading, comparing and copying values.
+// What the writer's kernels share: reading, comparing and writing values.
 
 // In a kernel whose warps each take a tile, the index of this warp's.
 INLINE u32 warp_tile(u32 block) { return block * (TILE / WARP) + threadIdx.x / WARP; }
-
-INLINE u32 bit_width(u64 largest) { return 64 - __clzll(largest); }
 
 struct Value {
   u64 bits;
@@ -52,18 +50,6 @@ struct Either {
     return a | b;
   }
 };
-
-// `threads` threads, of which this is number `thread`, copy bytes in words that are aligned at `to`.
-INLINE void copy_together(u8* to, const u8* from, u32 count, u32 thread, u32 threads) {
-  u32 head = smaller(u32(0 - u64(to)) % 8, count), words = (count - head) / 8, tail = head + words * 8;
-  if (thread < head) to[thread] = from[thread];
-#pragma unroll 4
-  for (u32 word = thread; word < words; word += threads)
-    ((u64*)(to + head))[word] = load_bytes(from + head + word * 8ull, 8);
-  if (thread < count - tail) to[tail + thread] = from[tail + thread];
-}
-
-INLINE u32 varint_size(u64 value) { return (bit_width(value | 1) + 6) / 7; }
 
 // These return the end of what they wrote.
 INLINE u8* put_varint(u8* out, u64 value) {

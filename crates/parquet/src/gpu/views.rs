@@ -34,7 +34,7 @@ device_structs! {
         /// For each batch of the row group, a view for each node.
         batches: Ptr<Ptr<View>>,
         node_count: u32,
-        page_count: u32,
+        interval_count: u32,
     }
 
     pub struct WeighJob {

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_schema::Schema;
-use protolane_io::{Chunk, Framing, Limits, Progress, Records, Tables, find_inputs, is_same_file};
+use protolane_io::{
+    Chunk, Framing, IndexStates, Limits, Progress, Records, TableOptions, Tables, find_inputs, is_same_file,
+};
 use protolane_plan::near_matches;
 
 use super::layout::Layout;
@@ -12,7 +14,7 @@ use super::reader::Reader;
 use super::rejects::Rejects;
 use super::{Scan, ScanHandle, hints};
 use crate::error::Public;
-use crate::{Decoder, Device, Error, Result, Stats};
+use crate::{Decoder, Device, Error, Gpu, Result, Stats};
 
 const DEFAULT_MESSAGE_BYTES: usize = 256 << 20;
 const CPU_CHUNK_BYTES_PER_THREAD: usize = 8 << 20;
@@ -32,6 +34,7 @@ pub struct ScanBuilder {
     rejects: Option<PathBuf>,
     replace_rejects: bool,
     limit: Option<u64>,
+    device: Device,
 }
 
 impl ScanBuilder {
@@ -87,6 +90,12 @@ impl ScanBuilder {
         self
     }
 
+    /// Where Parquet inputs are read when there is no decoder. Under [`Device::Auto`] that is the CPU.
+    pub fn device(mut self, device: Device) -> Self {
+        self.device = device;
+        self
+    }
+
     /// Stops after this many rows of result.
     pub fn limit(mut self, rows: u64) -> Self {
         self.limit = Some(rows);
@@ -106,14 +115,19 @@ impl ScanBuilder {
         let rejects = rejects.transpose()?;
         let total_bytes = inputs.iter().map(|input| input.size).sum::<Option<u64>>();
         let gpu = self.decoder.as_ref().map(|decoder| decoder.gpu_for(total_bytes.unwrap_or(0))).transpose()?.flatten();
+        let reading = match (self.device, &self.decoder) {
+            (Device::Gpu(ordinal), None) => Some(Gpu::open(ordinal)?),
+            _ => None,
+        };
+        let working = gpu.as_ref().map(|on_gpu| &on_gpu.gpu).or(reading.as_ref());
         let threads = self.decoder.as_ref().map_or_else(rayon::current_num_threads, Decoder::threads);
-        let chunk = match (&gpu, self.limit) {
+        let chunk = match (working, self.limit) {
             (_, Some(_)) => CPU_CHUNK_BYTES_PER_THREAD / 8,
             (Some(_), _) => MOST_CHUNK_BYTES,
             (None, _) => MOST_CHUNK_BYTES.min(threads * CPU_CHUNK_BYTES_PER_THREAD),
         };
 
-        let progress = Progress::default();
+        let (progress, mut index_states) = (Progress::default(), IndexStates::default());
         let (kept, chunks): (_, Box<dyn Iterator<Item = protolane_io::Result<Chunk>> + Send>) =
             match (&self.decoder, &self.column) {
                 (Some(decoder), None) => {
@@ -127,21 +141,28 @@ impl ScanBuilder {
                 }
                 _ => {
                     let suggest = |name: &str, names: &[&str]| near_matches(name, names.iter().copied());
-                    let tables = Tables::new(inputs, self.column.clone(), self.keep, suggest, chunk, progress.clone())
-                        .public()?;
+                    let stream = reading.as_ref().map(|gpu| gpu.0.clone());
+                    let options = TableOptions {
+                        column: self.column.clone(),
+                        keep: self.keep,
+                        suggest,
+                        chunk_bytes: chunk,
+                        stream,
+                    };
+                    let tables = Tables::new(inputs, options, progress.clone()).public()?;
+                    index_states = tables.index_states();
                     (tables.kept(), Box::new(tables))
                 }
             };
         let layout = Layout::new(kept, self.decoder.as_ref(), self.nest)?;
-        let stats = Stats {
-            device: gpu.as_ref().map_or(Device::Cpu, |on_gpu| Device::Gpu(on_gpu.gpu.ordinal())),
-            ..Stats::default()
-        };
+        let stats = Stats { device: working.map_or(Device::Cpu, |gpu| Device::Gpu(gpu.ordinal())), ..Stats::default() };
         Ok(Scan {
             reader: Reader::start(chunks)?,
             handle: ScanHandle { progress, total_bytes, cancelled: Arc::default() },
             decoder: self.decoder,
             gpu,
+            reading,
+            index_states,
             layout,
             rejects,
             taken,

@@ -3,7 +3,7 @@
 use protolane_io::{Framing, Head, IoError, TableFormat, fitting_framing};
 use protolane_plan::Header;
 
-use crate::{Decoder, Stats};
+use crate::{Decoder, IndexState, Stats};
 
 /// Whether `row` is a valid message behind a Confluent header that the decoder was not told of.
 fn needs_confluent(decoder: &Decoder, row: &[u8]) -> bool {
@@ -57,9 +57,13 @@ pub(super) fn for_bad_row(decoder: &Decoder, head: &Head, row: &[u8]) -> Option<
 }
 
 /// What the counts of a finished scan should make the user look at.
-pub(super) fn warnings(stats: &Stats, first_bad_row: Option<&str>) -> Vec<String> {
+pub(super) fn warnings(stats: &Stats, first_bad_row: Option<&str>, indexes: &[(String, IndexState)]) -> Vec<String> {
+    let unusable = indexes.iter().find(|file| !matches!(file.1, IndexState::Valid | IndexState::Missing));
     let mostly_unknown = stats.unknown_bytes > stats.record_bytes / 2;
     let warnings = [
+        unusable.map(|(name, state)| {
+            format!("the decode index of {name} is {state}, so it was read without it; rewriting it adds a new one")
+        }),
         first_bad_row.map(|first| format!("{} of the rows could not be decoded. The first: {first}", stats.bad_rows)),
         mostly_unknown.then(|| {
             let percent = (stats.unknown_bytes * 100 / stats.record_bytes.max(1)).min(100);

@@ -17,7 +17,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 pub use builder::ScanBuilder;
 use layout::Layout;
-use protolane_io::{IoError, Progress, write_json_lines};
+use protolane_io::{IndexStates, IoError, Progress, write_json_lines};
 use reader::Reader;
 use records::Current;
 use rejects::Rejects;
@@ -25,12 +25,15 @@ use rejects::Rejects;
 use crate::decoder::OnGpu;
 use crate::error::IntoError;
 use crate::output::Table;
-use crate::{Decoder, Device, Error, ErrorKind, Output, Result, Stats};
+use crate::{Decoder, Device, Error, ErrorKind, Gpu, IndexState, Output, Result, Stats};
 
 /// The rows of some files, as record batches in input order. After an error there are no more.
 pub struct Scan {
     decoder: Option<Decoder>,
     gpu: Option<Arc<OnGpu>>,
+    /// The GPU that reads Parquet inputs, when nothing is decoded.
+    reading: Option<Gpu>,
+    index_states: IndexStates,
     layout: Layout,
     reader: Reader,
     handle: ScanHandle,
@@ -95,13 +98,22 @@ impl Scan {
 
     /// The counts so far.
     pub fn stats(&self) -> Stats {
-        Stats { warnings: hints::warnings(&self.stats, self.first_bad_row.as_deref()), ..self.stats.clone() }
+        let (mut stats, states) = (self.stats.clone(), self.index_states.list());
+        stats.indexed_files = states.iter().filter(|file| file.1 == IndexState::Valid).count() as u64;
+        stats.unindexed_files = states.len() as u64 - stats.indexed_files;
+        stats.warnings = hints::warnings(&stats, self.first_bad_row.as_deref(), &states);
+        if let Some(usage) = self.reading.as_ref().map(|gpu| gpu.0.usage()) {
+            stats.kernel_launches += usage.launches;
+            stats.host_waits += usage.waits;
+        }
+        stats
     }
 
     /// Writes all rows to a file, which appears under its name only when it is complete.
     pub fn write_to(mut self, output: &Output) -> Result<Stats> {
         builder::refuse_if_taken(output.path(), &self.taken)?;
-        let mut sink = output.create(self.schema(), self.gpu.as_ref().map(|on_gpu| &on_gpu.gpu))?;
+        let mut sink =
+            output.create(self.schema(), self.gpu.as_ref().map(|on_gpu| &on_gpu.gpu).or(self.reading.as_ref()))?;
         let stream = sink.stream.clone();
         self.keeps_on_device = stream.is_some();
         let decoder = self.decoder.clone();

@@ -5,6 +5,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::filter::{filter, filter_record_batch};
 use arrow_select::nullif::nullif;
+use protolane_cuda::DeviceArray;
 use protolane_decode::HostRows;
 use protolane_io::Chunk;
 use protolane_parquet::Column;
@@ -108,11 +109,7 @@ impl Scan {
             }
             let (Some(decoder), Some((_, array))) = (&self.decoder, &current.records) else {
                 current.next += len;
-                let kept = current.chunk.kept.iter().flat_map(|kept| kept.columns());
-                return Ok(Some(Table {
-                    columns: kept.map(|column| Column::Host(column.slice(first, len))).collect(),
-                    rows: len,
-                }));
+                return self.pass_through(&current.chunk, first, len).map(Some);
             };
             match current.damaged_from(first).next().filter(|_| decoder.on_error() == OnError::Fail) {
                 Some(damaged) if damaged == first => return Err(self.failure(current, first)),
@@ -122,6 +119,17 @@ impl Scan {
             current.engine = Some((first, decoder.engine(Rows::Host(&array.slice(first, len)), self.gpu.clone())?));
             current.next += len;
         }
+    }
+
+    /// Some rows of a chunk that has nothing to decode.
+    fn pass_through(&self, chunk: &Chunk, first: usize, len: usize) -> Result<Table> {
+        if let (Some(rows), Some(gpu)) = (&chunk.on_device, &self.reading) {
+            let rows = Columns::Device(DeviceArray { offset: first, len, ..rows.clone() }, gpu.0.clone());
+            let rows = if self.keeps_on_device { rows } else { Columns::Host(rows.into_host()?) };
+            return Ok(self.layout.table(None, rows, BooleanBuffer::new_unset(0)));
+        }
+        let columns = chunk.kept.iter().flat_map(|kept| kept.columns());
+        Ok(Table { columns: columns.map(|column| Column::Host(column.slice(first, len))).collect(), rows: len })
     }
 
     /// Adds the kept columns and the flag to a batch of an engine that started at row `first` of the chunk.

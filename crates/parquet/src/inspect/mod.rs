@@ -1,13 +1,18 @@
 //! Describes the pages of any Parquet file.
 
+mod rows;
+
 use std::fs::File;
 
 use parquet::basic::{Encoding, Repetition, Type as PhysicalType};
 use parquet::column::page::Page;
 use parquet::column::reader::ColumnReader;
 use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
 use parquet::schema::types::{ColumnDescriptor, Type};
+
+pub use rows::inspect_rows;
 
 use crate::choice::bit_width;
 
@@ -33,8 +38,10 @@ pub struct ColumnReport {
     pub compression: String,
     /// The length of the decoded leaf array, nulls included.
     pub values: u64,
-    /// The bytes of its decoded strings or binary values.
-    pub data_bytes: u64,
+    /// The bytes of its decoded strings or binary values, unless only its pages can tell.
+    pub data_bytes: Option<u64>,
+    /// Whether those two are only upper bounds.
+    pub is_bound: bool,
     /// Its size in the file.
     pub stored_bytes: u64,
     /// Its size before compression.
@@ -61,29 +68,40 @@ pub struct PageReport {
 /// Reads every page of `file`, verifying the checksums that it has.
 pub fn inspect(file: File) -> Result<FileReport> {
     let reader = SerializedFileReader::new(file)?;
-    let (metadata, mut item_levels) = (reader.metadata(), Vec::new());
-    let schema = metadata.file_metadata().schema_descr();
-    schema.root_schema().get_fields().iter().for_each(|field| find_item_levels(field, 0, 0, &mut item_levels));
-    let mut columns = Vec::new();
-    for (index, (leaf, item_level)) in schema.columns().iter().zip(item_levels).enumerate() {
-        let mut column = ColumnReport {
-            path: leaf.path().string(),
-            physical_type: leaf.physical_type().to_string(),
-            ..ColumnReport::default()
-        };
+    let metadata = reader.metadata();
+    let mut report = FileReport::new(metadata);
+    for (index, (column, item_level)) in report.columns.iter_mut().zip(item_levels(metadata)).enumerate() {
         for group in 0..metadata.num_row_groups() {
             column.add_chunk(&*reader.get_row_group(group)?, group, index, item_level)?;
         }
-        columns.push(column);
     }
-    Ok(FileReport {
-        created_by: metadata.file_metadata().created_by().unwrap_or_default().into(),
-        row_groups: metadata.row_groups().iter().map(|group| group.num_rows() as u64).collect(),
-        columns,
-    })
+    Ok(report)
+}
+
+impl FileReport {
+    /// The columns are named, and empty.
+    fn new(metadata: &ParquetMetaData) -> Self {
+        let columns = metadata.file_metadata().schema_descr().columns().iter().map(|leaf| ColumnReport {
+            path: leaf.path().string(),
+            physical_type: leaf.physical_type().to_string(),
+            data_bytes: Some(0),
+            ..ColumnReport::default()
+        });
+        Self {
+            created_by: metadata.file_metadata().created_by().unwrap_or_default().into(),
+            row_groups: metadata.row_groups().iter().map(|group| group.num_rows() as u64).collect(),
+            columns: columns.collect(),
+        }
+    }
 }
 
 /// For each leaf, the definition level from which an entry has a place in the leaf's array.
+fn item_levels(metadata: &ParquetMetaData) -> Vec<u64> {
+    let mut levels = Vec::new();
+    metadata.file_metadata().schema().get_fields().iter().for_each(|field| find_item_levels(field, 0, 0, &mut levels));
+    levels
+}
+
 fn find_item_levels(field: &Type, def: u64, item_level: u64, levels: &mut Vec<u64>) {
     let repetition = field.get_basic_info().repetition();
     let def = def + u64::from(repetition != Repetition::REQUIRED);
@@ -95,15 +113,20 @@ fn find_item_levels(field: &Type, def: u64, item_level: u64, levels: &mut Vec<u6
 }
 
 impl ColumnReport {
+    fn add_bytes(&mut self, bytes: Option<u64>) {
+        self.data_bytes = self.data_bytes.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
+    }
+
     fn add_chunk(&mut self, group: &dyn RowGroupReader, row_group: usize, index: usize, item_level: u64) -> Result<()> {
         let chunk = group.metadata().column(index);
         self.compression = format!("{:?}", chunk.compression_codec());
         self.stored_bytes += chunk.compressed_size() as u64;
         self.uncompressed_bytes += chunk.uncompressed_size() as u64;
         if chunk.column_type() == PhysicalType::BYTE_ARRAY {
-            self.data_bytes += chunk
+            let bytes = chunk
                 .unencoded_byte_array_data_bytes()
                 .map_or_else(|| string_bytes(group, index), |bytes| Ok(bytes as u64))?;
+            self.add_bytes(Some(bytes));
         }
         for page in group.get_column_page_reader(index)? {
             let page = page?;

@@ -107,7 +107,7 @@ fn column(rng: &mut Rng, name: &str, len: usize, depth: u32) -> (Arc<Field>, Arr
     (Arc::new(Field::new(name, array.data_type().clone(), nullable)), array.slice(spare, len - spare))
 }
 
-fn for_each_table(mut check: impl FnMut(&mut Rng, &RecordBatch, &Settings)) {
+pub fn for_each_table(mut check: impl FnMut(&mut Rng, &RecordBatch, &Settings)) {
     let given = std::env::var("PROTOLANE_TEST_SEEDS").unwrap_or("0..40".into());
     let (start, end) = given.split_once("..").unwrap();
     for seed in start.parse().unwrap()..end.parse().unwrap() {

@@ -1,13 +1,16 @@
 //! Writes a table with both encoders, and checks the files against each other and against arrow-rs.
 
 use std::io::Write;
+use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{RecordBatch, RecordBatchReader, StructArray};
+use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::PageIndexPolicy;
 use protolane_cuda::{DeviceArray, Stream};
 use protolane_parquet::inspect::{FileReport, inspect};
+use protolane_parquet::read::{GpuReader, HostReader, ParquetFile, Plan, Request};
 use protolane_parquet::{Codec, Column, Settings, Writer};
 
 pub fn settings(group_rows: usize, page_rows: usize) -> Settings {
@@ -41,9 +44,49 @@ pub fn open(file: &Bytes) -> ParquetRecordBatchReaderBuilder<Bytes> {
     ParquetRecordBatchReaderBuilder::try_new_with_options(file.clone(), options).unwrap()
 }
 
+pub fn by_arrow_rs(file: &Bytes) -> RecordBatch {
+    let reader = open(file).with_batch_size(1 << 20).build().unwrap();
+    concat_batches(&reader.schema(), &reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap()
+}
+
+pub fn plan(file: &Bytes, request: &Request) -> Arc<Plan> {
+    Arc::new(Plan::new(&ParquetFile::open(Arc::new(file.clone())).unwrap(), request).unwrap())
+}
+
+/// A host copy of a batch, which must be valid Arrow.
+pub fn download(rows: &DeviceArray, stream: &Stream) -> RecordBatch {
+    let data = rows.download(stream).unwrap();
+    data.validate_full().unwrap();
+    StructArray::from(data).into()
+}
+
+/// Both readers must give `table`.
+pub fn assert_reads(plan: &Arc<Plan>, table: &RecordBatch) {
+    let stream = Stream::for_tests();
+    let mut reader = GpuReader::new(plan.clone(), &stream).unwrap();
+    let on_gpu: Vec<_> =
+        std::iter::from_fn(|| reader.next_ready()).map(|rows| download(&rows.unwrap(), &stream)).collect();
+    for batches in [on_gpu, HostReader::new(plan.clone()).map(Result::unwrap).collect()] {
+        assert!(
+            batches
+                .iter()
+                .map(RecordBatch::num_rows)
+                .eq(plan.describe().iter().map(|batch| batch.rows.clone().count()))
+        );
+        let end = batches.iter().fold(0, |start, batch| {
+            assert_equal(batch, &table.slice(start, batch.num_rows()));
+            start + batch.num_rows()
+        });
+        assert_eq!(end, table.num_rows());
+    }
+}
+
 pub fn assert_holds(file: &Bytes, table: &RecordBatch) {
-    let batches: Vec<_> = open(file).with_batch_size(1 << 20).build().unwrap().map(Result::unwrap).collect();
-    let read = arrow_select::concat::concat_batches(&table.schema(), &batches).unwrap();
+    assert_equal(&by_arrow_rs(file), table);
+}
+
+pub fn assert_equal(read: &RecordBatch, table: &RecordBatch) {
+    assert_eq!((read.num_rows(), read.num_columns()), (table.num_rows(), table.num_columns()));
     for (index, field) in table.schema().fields().iter().enumerate() {
         assert!(read.column(index) == table.column(index), "{field} differs");
     }

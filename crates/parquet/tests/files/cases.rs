@@ -55,7 +55,7 @@ fn all_null_pages_and_one_value_dictionaries_take_no_bits() {
     let column = pages(StringArray::from_iter((0..300).map(|row| (row / 100 == 1).then_some("only"))), 100);
     assert_eq!(
         (widths(&column), column.dictionary_entries, column.values, column.data_bytes),
-        (vec![0, 0, 0], 1, 300, 400)
+        (vec![0, 0, 0], 1, 300, Some(400))
     );
 }
 
@@ -130,7 +130,8 @@ fn launches_and_waits_do_not_grow_with_the_columns() {
         .unwrap();
         let settings = on_gpu(&Settings { codec: Codec::Snappy, ..settings(100, 20) });
         write(&table, &settings, 50);
-        settings.stream.unwrap().usage()
+        let usage = settings.stream.unwrap().usage();
+        (usage.launches, usage.waits)
     };
     assert_eq!(usage(40), usage(1));
 }

@@ -1,0 +1,240 @@
+//! The columns that a request selects, and the arrays that they are made of.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
+use parquet::basic::Type;
+
+use super::{ParquetFile, ReadError, Result};
+
+#[derive(Debug)]
+pub struct Selection {
+    pub schema: SchemaRef,
+    pub columns: Vec<Column>,
+    /// The arrays of the columns that kernels can read, each before its children.
+    pub nodes: Vec<Node>,
+    pub leaves: Vec<Leaf>,
+}
+
+/// A top-level column.
+#[derive(Debug)]
+pub struct Column {
+    /// Its selected leaves, as the file numbers them.
+    pub leaves: Vec<usize>,
+    /// Its node, unless only the `parquet` crate can read it.
+    pub root: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub path: String,
+    pub data_type: DataType,
+    pub shape: Shape,
+    pub children: Vec<usize>,
+    pub nullable: bool,
+    pub place: Place,
+}
+
+/// Which of the entries of a leaf below an array make its slots, and which of those are valid.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    /// How many lists it is in, which is the highest repetition level of a slot.
+    pub depth: u8,
+    /// The lowest definition levels of a slot, and of a valid one.
+    pub slot_def: u8,
+    pub def: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Struct,
+    /// A list or a map.
+    List {
+        offset_bytes: u8,
+    },
+    Bool,
+    /// Parquet stores small integers in more bytes than Arrow does.
+    Number {
+        stored_bytes: u8,
+        bytes: u8,
+    },
+    Bytes {
+        offset_bytes: u8,
+        is_text: bool,
+    },
+}
+
+#[derive(Debug)]
+pub struct Leaf {
+    /// Its number in the file.
+    pub column: usize,
+    /// The nodes that are made from its levels: those that it is the first leaf of. Its own is the last.
+    pub nodes: Range<usize>,
+    /// Whether a list is among them.
+    pub needs_repetition: bool,
+}
+
+impl Shape {
+    fn of(data_type: &DataType) -> Option<Self> {
+        use DataType::*;
+        let number = |stored_bytes, bytes| Self::Number { stored_bytes, bytes };
+        Some(match data_type {
+            Struct(_) => Self::Struct,
+            List(_) | Map(..) => Self::List { offset_bytes: 4 },
+            LargeList(_) => Self::List { offset_bytes: 8 },
+            Boolean => Self::Bool,
+            Int8 | UInt8 => number(4, 1),
+            Int16 | UInt16 => number(4, 2),
+            Int32 | UInt32 | Float32 | Date32 | Time32(_) => number(4, 4),
+            Int64 | UInt64 | Float64 | Timestamp(..) | Duration(_) | Time64(_) => number(8, 8),
+            Utf8 | Binary => Self::Bytes { offset_bytes: 4, is_text: *data_type == Utf8 },
+            LargeUtf8 | LargeBinary => Self::Bytes { offset_bytes: 8, is_text: *data_type == LargeUtf8 },
+            _ => return None,
+        })
+    }
+
+    fn is_stored_as(self, physical: Type) -> bool {
+        matches!(
+            (self, physical),
+            (Self::Bool, Type::BOOLEAN)
+                | (Self::Number { stored_bytes: 4, .. }, Type::INT32 | Type::FLOAT)
+                | (Self::Number { stored_bytes: 8, .. }, Type::INT64 | Type::DOUBLE)
+                | (Self::Bytes { .. }, Type::BYTE_ARRAY)
+        )
+    }
+}
+
+fn children(data_type: &DataType) -> &[FieldRef] {
+    use DataType::*;
+    match data_type {
+        Struct(fields) => fields,
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) | Map(item, _) => {
+            std::slice::from_ref(item)
+        }
+        _ => &[],
+    }
+}
+
+/// Walks the file's fields in order, and keeps those that some path leads to.
+struct Pruner<'a> {
+    paths: &'a [String],
+    is_matched: Vec<bool>,
+    next_leaf: usize,
+    kept_leaves: Vec<usize>,
+}
+
+impl Pruner<'_> {
+    /// `path` names the field, and is `None` in a map, which is read whole. A list's item has the list's path.
+    fn prune(&mut self, field: &FieldRef, path: Option<&str>, mut is_kept: bool) -> Option<FieldRef> {
+        for (wanted, is_matched) in self.paths.iter().zip(&mut self.is_matched) {
+            if path == Some(wanted) {
+                (*is_matched, is_kept) = (true, true);
+            }
+        }
+        let data_type = match field.data_type() {
+            DataType::Struct(fields) => {
+                let prune = |child: &FieldRef| {
+                    self.prune(child, path.map(|path| format!("{path}.{}", child.name())).as_deref(), is_kept)
+                };
+                Some(fields.iter().filter_map(prune).collect::<Vec<_>>())
+                    .filter(|kept| !kept.is_empty())
+                    .map(|kept| DataType::Struct(kept.into()))
+            }
+            DataType::List(item) => self.prune(item, path, is_kept).map(DataType::List),
+            DataType::LargeList(item) => self.prune(item, path, is_kept).map(DataType::LargeList),
+            whole if !children(whole).is_empty() => {
+                self.prune(&children(whole)[0], None, is_kept).map(|_| whole.clone())
+            }
+            leaf => {
+                self.kept_leaves.extend(is_kept.then_some(self.next_leaf));
+                self.next_leaf += 1;
+                is_kept.then(|| leaf.clone())
+            }
+        }?;
+        Some(if data_type == *field.data_type() {
+            field.clone()
+        } else {
+            Arc::new((**field).clone().with_data_type(data_type))
+        })
+    }
+}
+
+impl Selection {
+    /// The columns that `paths` lead to, or else all, in the file's order.
+    pub fn new(file: &ParquetFile, paths: Option<&[String]>) -> Result<Self> {
+        let given = paths.unwrap_or_default();
+        let mut pruner =
+            Pruner { paths: given, is_matched: vec![false; given.len()], next_leaf: 0, kept_leaves: Vec::new() };
+        let mut selection =
+            Self { schema: file.schema().clone(), columns: Vec::new(), nodes: Vec::new(), leaves: Vec::new() };
+        let mut kept = Vec::new();
+        for field in file.schema().fields() {
+            let pruned = pruner.prune(field, paths.map(|_| field.name().as_str()), paths.is_none());
+            kept.extend(pruned.map(|field| (field, std::mem::take(&mut pruner.kept_leaves))));
+        }
+        if let Some((path, _)) = given.iter().zip(pruner.is_matched).find(|path| !path.1) {
+            return Err(ReadError::Usage(format!("there is no column `{path}`")));
+        }
+        if pruner.next_leaf != file.footer.parquet_schema().num_columns() {
+            return Err(ReadError::file("its Arrow schema does not fit its columns"));
+        }
+        let fields: Vec<FieldRef> = kept.iter().map(|column| column.0.clone()).collect();
+        selection.schema = Arc::new(Schema::new_with_metadata(fields, file.schema().metadata().clone()));
+        for (field, leaves) in kept {
+            let (nodes, first_leaf) = (selection.nodes.len(), selection.leaves.len());
+            let root = selection.add(file, &field, field.name().clone(), Place::default(), &mut leaves.iter().copied());
+            if root.is_none() {
+                selection.nodes.truncate(nodes);
+                selection.leaves.truncate(first_leaf);
+            }
+            selection.columns.push(Column { leaves, root });
+        }
+        Ok(selection)
+    }
+
+    /// Adds the nodes of `field`, or gives `None` when kernels cannot read it.
+    fn add(
+        &mut self,
+        file: &ParquetFile,
+        field: &FieldRef,
+        path: String,
+        above: Place,
+        columns: &mut impl Iterator<Item = usize>,
+    ) -> Option<usize> {
+        let (id, shape, nullable, groups) =
+            (self.nodes.len(), Shape::of(field.data_type())?, field.is_nullable(), file.index()?);
+        let place = Place { def: Some(above.def + u8::from(nullable)).filter(|&def| def < 128)?, ..above };
+        self.nodes.push(Node {
+            path,
+            data_type: field.data_type().clone(),
+            shape,
+            children: Vec::new(),
+            nullable,
+            place,
+        });
+        let below = match shape {
+            Shape::Struct => place,
+            Shape::List { .. } => Place { depth: place.depth + 1, slot_def: place.def + 1, def: place.def + 1 },
+            _ => {
+                let (column, first) = (columns.next()?, self.leaves.last().map_or(0, |leaf| leaf.nodes.end));
+                let needs_repetition = self.nodes[first..].iter().any(|node| matches!(node.shape, Shape::List { .. }));
+                self.leaves.push(Leaf { column, nodes: first..id + 1, needs_repetition });
+                let stored = &file.footer.parquet_schema().columns()[column];
+                let fits = (stored.max_rep_level(), stored.max_def_level()) == (place.depth.into(), place.def.into());
+                let is_described = groups.iter().all(|group| group.chunks[column].is_some());
+                return (fits && is_described && shape.is_stored_as(stored.physical_type())).then_some(id);
+            }
+        };
+        for child in children(field.data_type()) {
+            let child = self.add(file, child, format!("{}.{}", self.nodes[id].path, child.name()), below, columns)?;
+            self.nodes[id].children.push(child);
+        }
+        Some(id)
+    }
+
+    /// The leaves that only the `parquet` crate can read.
+    pub fn host_leaves(&self) -> impl Iterator<Item = usize> {
+        self.columns.iter().filter(|column| column.root.is_none()).flat_map(|column| column.leaves.iter().copied())
+    }
+}

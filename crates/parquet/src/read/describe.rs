@@ -1,0 +1,180 @@
+//! A plan as its user sees it.
+
+use std::ops::Range;
+
+use super::Plan;
+use super::columns::Shape;
+use super::plan::Batch;
+use super::sizes::{Window, estimate, merged};
+use crate::Codec;
+use crate::index::Encoding;
+
+/// All that is known of a batch before it is read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BatchPlan {
+    /// Its row group.
+    pub row_group: usize,
+    /// Its rows, as the file numbers them.
+    pub rows: Range<u64>,
+    /// The rows that its buffers hold: those between the nearest checkpoints. Its columns are slices of them.
+    pub decoded_rows: Range<u64>,
+    /// What is read from the file before it. Pages that came with an earlier batch are not listed again.
+    pub byte_ranges: Vec<Range<u64>>,
+    /// Its arrays, each before its children.
+    pub arrays: Vec<ArraySize>,
+    /// The size of its one allocation on a GPU: all buffers, each aligned to 64 bytes, and its status.
+    pub output_bytes: usize,
+    /// The GPU memory that holds its pages, and that its steps work in. Batches share it.
+    pub working_bytes: usize,
+    /// What a GPU read does, each step for all columns at once.
+    pub steps: Vec<Step>,
+}
+
+/// The buffers of one Arrow array, without its children.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ArraySize {
+    /// The names of the fields that lead to it, joined by dots.
+    pub path: String,
+    /// Its length.
+    pub len: usize,
+    /// Its validity bitmap; 0 when none is needed.
+    pub validity_bytes: usize,
+    /// Its offsets.
+    pub offset_bytes: usize,
+    /// Its numbers, bits or string bytes.
+    pub data_bytes: usize,
+    /// If not, the decode index does not describe it, and `data_bytes` is an estimate for a whole top-level column.
+    pub is_exact: bool,
+}
+
+/// One step of a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// What it does.
+    pub kind: StepKind,
+    /// The earlier steps whose results it takes. Steps that do not depend on each other can run side by side.
+    pub after: Vec<StepKind>,
+}
+
+/// What a [`Step`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StepKind {
+    /// Reads columns that the decode index does not describe on the host, and uploads them.
+    ReadOnHost,
+    /// Copies pages to the device. Zstd pages are verified and inflated on their way.
+    Send,
+    /// Compares the pages with their checksums.
+    Verify,
+    /// Inflates Snappy pages.
+    Decompress,
+    /// Unpacks the levels that mark nulls and lists.
+    Levels,
+    /// Finds the strings of dictionaries.
+    Dictionary,
+    /// Unpacks dictionary keys.
+    Keys,
+    /// Unpacks deltas, and finds plain strings.
+    Values,
+    /// Counts slots and values from the levels.
+    Count,
+    /// Measures and copies strings.
+    Strings,
+    /// Writes validity, offsets and values.
+    Assemble,
+}
+
+impl Plan {
+    /// The batches, in order.
+    pub fn describe(&self) -> Vec<BatchPlan> {
+        let earlier = [None].into_iter().chain(self.batches.iter().map(Some));
+        self.batches.iter().zip(earlier).map(|(batch, earlier)| self.describe_batch(batch, earlier)).collect()
+    }
+
+    fn describe_batch(&self, batch: &Batch, earlier: Option<&Batch>) -> BatchPlan {
+        let (window, footer) =
+            (self.window(batch.group, batch.span.clone()), self.file.metadata().row_group(batch.group));
+        let earlier = earlier.filter(|earlier| earlier.group == batch.group);
+        let sent = window.as_ref().filter(|_| earlier.is_none_or(|earlier| earlier.load != batch.load));
+        let mut byte_ranges = sent.map_or_else(Vec::new, |window| window.with_span(batch.load.clone()).byte_ranges());
+        byte_ranges.extend(self.selection.host_leaves().filter(|_| earlier.is_none()).map(|leaf| {
+            let chunk = footer.column(leaf);
+            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).max(0) as u64;
+            start..start + chunk.compressed_size().max(0) as u64
+        }));
+
+        let buffers = window.as_ref().map_or_else(Vec::new, Window::arrays);
+        let (mut arrays, mut exact) = (Vec::new(), self.selection.nodes.iter().zip(buffers).enumerate().peekable());
+        let roots: Vec<usize> = self.selection.columns.iter().filter_map(|column| column.root).collect();
+        for (column, field) in self.selection.columns.iter().zip(self.schema().fields()) {
+            let Some(root) = column.root else {
+                let (len, path) = (batch.rows.len(), field.name().clone());
+                let data_bytes = estimate(footer, column.leaves.iter().copied(), len);
+                arrays.push(ArraySize { path, len, validity_bytes: 0, offset_bytes: 0, data_bytes, is_exact: false });
+                continue;
+            };
+            while let Some((_, (node, own))) = exact.next_if(|(id, _)| *id == root || roots.binary_search(id).is_err())
+            {
+                let (path, validity_bytes) = (node.path.clone(), own.validity.unwrap_or(0));
+                arrays.push(ArraySize {
+                    path,
+                    len: own.len,
+                    validity_bytes,
+                    offset_bytes: own.offsets,
+                    data_bytes: own.data,
+                    is_exact: true,
+                });
+            }
+        }
+
+        let first = self.file.group_start(batch.group);
+        let in_file = |rows: Range<usize>| first + rows.start as u64..first + rows.end as u64;
+        let on_host =
+            self.selection.host_leaves().next().map(|_| Step { kind: StepKind::ReadOnHost, after: Vec::new() });
+        BatchPlan {
+            row_group: batch.group,
+            rows: in_file(batch.rows.clone()),
+            decoded_rows: in_file(window.as_ref().map_or(batch.rows.clone(), Window::rows)),
+            byte_ranges: merged(byte_ranges),
+            arrays,
+            output_bytes: batch.needs.output,
+            working_bytes: batch.needs.load + batch.needs.scratch,
+            steps: on_host.into_iter().chain(window.iter().flat_map(|window| steps(window, sent.is_some()))).collect(),
+        }
+    }
+}
+
+fn steps(window: &Window, is_sent: bool) -> Vec<Step> {
+    use StepKind::*;
+    let (mut has_levels, mut has_keys, mut has_values, mut has_dictionary, mut has_strings) = Default::default();
+    for (leaf, chunk) in window.chunks() {
+        let is_bytes = matches!(window.selection.nodes[leaf.nodes.end - 1].shape, Shape::Bytes { .. });
+        has_levels |=
+            leaf.needs_repetition || chunk.pages[window.pages()].iter().any(|page| page.values < page.entries);
+        has_keys |= chunk.encoding == Encoding::Keys;
+        has_values |= chunk.encoding == Encoding::Deltas || (is_bytes && chunk.encoding == Encoding::Plain);
+        has_dictionary |= is_bytes && chunk.encoding == Encoding::Keys;
+        has_strings |= is_bytes;
+    }
+    const PAGES: &[StepKind] = &[Send, Verify, Decompress];
+    let all: [(StepKind, bool, &[StepKind]); 10] = [
+        (Send, is_sent, &[]),
+        (Verify, window.group.codec != Codec::Zstd, &[Send]),
+        (Decompress, window.group.codec == Codec::Snappy, &[Send, Verify]),
+        (Levels, has_levels, PAGES),
+        (Dictionary, has_dictionary, PAGES),
+        (Keys, has_keys, PAGES),
+        (Values, has_values, PAGES),
+        (Count, has_levels, &[Levels]),
+        (Strings, has_strings, &[Dictionary, Keys, Values]),
+        (Assemble, true, &[Send, Verify, Decompress, Keys, Values, Count, Strings]),
+    ];
+    let is_needed = |kind: &StepKind| all.iter().any(|step| step.0 == *kind && step.1);
+    all.iter()
+        .filter(|step| step.1)
+        .map(|&(kind, _, after)| Step { kind, after: after.iter().copied().filter(is_needed).collect() })
+        .collect()
+}

@@ -1,0 +1,208 @@
+//! The reader's kernels, and the constants and structs that they share with Rust.
+
+use std::sync::LazyLock;
+
+use protolane_cuda::{Kernel, Program, Ptr, UTF8_SOURCE, device_constants, device_structs};
+
+use crate::choice;
+
+device_constants! {
+    pub CONSTANTS {
+        /// Each warp of a block works alone, on one tile, fragment or segment.
+        WARPS = 2,
+        THREADS = WARPS * 32,
+        /// The entries of a page that one warp counts and assembles.
+        SEGMENT = 1024,
+        /// The blocks that clear a damaged batch.
+        CLEARING_BLOCKS = 512,
+
+        /// The causes of a fault, in the low bits of a status. Its column is above them.
+        BAD_CHECKSUM = 1,
+        BAD_COMPRESSION = 2,
+        BAD_ENCODING = 3,
+        BAD_COUNTS = 4,
+        BAD_TEXT = 5,
+        CAUSE_BITS = 3,
+
+        /// What a section of a page holds.
+        LEVELS = 0,
+        KEYS = 1,
+        DELTAS = 2,
+        STRINGS = 3,
+
+        /// What an array has beside its validity.
+        NOTHING = 0,
+        BITS = 1,
+        NUMBERS = 2,
+        OFFSETS = 3,
+    }
+}
+
+device_structs! {
+    pub struct Status {
+        /// Zero until a fault is found.
+        fault: Ptr<u32>,
+    }
+
+    /// A page's checksum, XORed with what it should be.
+    pub struct Remainder {
+        bits: u32,
+        column: u32,
+    }
+
+    pub struct VerifyJob {
+        remainders: Ptr<Remainder>,
+        count: u64,
+    }
+
+    /// A Snappy page.
+    pub struct InflateJob {
+        stored: Ptr<u8>,
+        out: Ptr<u8>,
+        /// Where each fragment starts in `stored`, and where the last one ends.
+        bounds: Ptr<u32>,
+        size: u32,
+        fragments: u32,
+        fragment_bytes: u32,
+        column: u32,
+    }
+
+    /// A section of a page.
+    pub struct UnpackJob {
+        page: Ptr<u8>,
+        /// Where each tile starts in `page`, and where the last one ends.
+        bounds: Ptr<u32>,
+        /// A byte for each level, a word for each key, a sum within its tile for each delta, or a `Span` for each string.
+        out: Ptr<u8>,
+        /// For deltas, the sum of each tile.
+        tile_sums: Ptr<u64>,
+        count: u32,
+        tiles: u32,
+        kind: u32,
+        width: u32,
+        dictionary_entries: u32,
+        column: u32,
+    }
+
+    /// A string in a page.
+    pub struct Span {
+        start: u32,
+        length: u32,
+    }
+
+    /// Sums, each to be replaced by the total of those before it.
+    pub struct TotalJob {
+        sums: Ptr<u64>,
+        /// What the index says that they add up to, or all ones if it does not.
+        expected: u64,
+        count: u32,
+        column: u32,
+    }
+
+    /// The strings of a data page.
+    pub struct StringsJob {
+        /// The page that `spans` are in: the dictionary's if there are `keys`.
+        page: Ptr<u8>,
+        spans: Ptr<Span>,
+        keys: Ptr<u32>,
+        tile_sums: Ptr<u64>,
+        /// For each string and for the end, the bytes of the page's strings before it.
+        positions: Ptr<u32>,
+        out: Ptr<u8>,
+        count: u32,
+        /// Where the page's first string would be in `out`, which holds `bytes`. It is negative before the batch.
+        first_byte: i32,
+        bytes: u32,
+        is_text: u32,
+        column: u64,
+    }
+
+    /// The values of a data page. Numbers come from `deltas`, or else from `plain`, by key if there are `keys`.
+    pub struct PageValues {
+        plain: Ptr<u8>,
+        keys: Ptr<u32>,
+        deltas: Ptr<u64>,
+        tile_sums: Ptr<u64>,
+        positions: Ptr<u32>,
+    }
+
+    /// What one data page gives to one array. An entry may make a slot of the array, and an item: a value of a leaf, or
+    /// a slot of a list's child.
+    pub struct ArrayJob {
+        /// Null where all levels are 0, and the deepest.
+        rep: Ptr<u8>,
+        def: Ptr<u8>,
+        /// For each segment, its slots in the low half and its items in the high half. Null when each entry makes both.
+        counts: Ptr<u64>,
+        values: PageValues,
+        validity: Ptr<u32>,
+        out: Ptr<u8>,
+        entries: u32,
+        /// The array's length and last offset, and where the page starts in those. A start before the batch wraps.
+        slots: u32,
+        last_offset: u32,
+        first_slot: u32,
+        first_offset: u32,
+        column: u32,
+        /// The highest repetition level and the lowest definition level of a slot, and of an item.
+        slot_rep: u8,
+        slot_def: u8,
+        item_rep: u8,
+        item_def: u8,
+        valid_def: u8,
+        kind: u8,
+        /// The size of a number in the page, and of a number or an offset in `out`.
+        stored_bytes: u8,
+        out_bytes: u8,
+    }
+
+    pub struct ClearJob {
+        words: Ptr<u64>,
+        count: u64,
+    }
+}
+
+/// The reader's kernels.
+pub static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
+    let declarations = Program::builder("read")
+        .constants(CONSTANTS)
+        .constants(choice::CONSTANTS)
+        .declare::<Status>()
+        .declare::<Remainder>()
+        .declare::<VerifyJob>()
+        .declare::<InflateJob>()
+        .declare::<UnpackJob>()
+        .declare::<Span>()
+        .declare::<TotalJob>()
+        .declare::<StringsJob>()
+        .declare::<PageValues>()
+        .declare::<ArrayJob>()
+        .declare::<ClearJob>()
+        .file("utf8.cuh", UTF8_SOURCE)
+        .file("bytes.cuh", include_str!("../../bytes.cuh"));
+    macro_rules! files {
+        ($($name:literal)+) => { declarations$(.file($name, include_str!($name)))+ };
+    }
+    files!("status.cu" "inflate.cu" "unpack.cu" "strings.cu" "assemble.cu").build()
+});
+
+pub const fn kernel(name: &'static str) -> Kernel {
+    Kernel { program: &PROGRAM, name, threads: THREADS }
+}
+
+/// The status for a fault. `report` in status.cu is its twin.
+pub fn fault(column: usize, cause: u32) -> u32 {
+    (column as u32) << CAUSE_BITS | cause
+}
+
+/// The column and the cause in a status.
+pub fn explain(fault: u32) -> (usize, &'static str) {
+    let cause = match fault % (1 << CAUSE_BITS) {
+        BAD_CHECKSUM => "a page fails its checksum",
+        BAD_COMPRESSION => "a page cannot be decompressed",
+        BAD_ENCODING => "a page is not encoded as the decode index says",
+        BAD_COUNTS => "a page does not have the sizes that the decode index gives",
+        _ => "a string is not UTF-8",
+    };
+    ((fault >> CAUSE_BITS) as usize, cause)
+}

@@ -1,0 +1,207 @@
+//! Damaged pages, and indexes that are damaged, stale or wrong.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use fastrand::Rng;
+use parquet::arrow::ArrowWriter;
+
+use parquet::file::metadata::{KeyValue, ParquetMetaDataWriter};
+use parquet::file::properties::WriterProperties;
+
+use protolane_cuda::Stream;
+use protolane_parquet::read::{GpuReader, HostReader, IndexState, ParquetFile, ReadError, Request, StepKind};
+use protolane_parquet::{Codec, Settings};
+
+use crate::harness::*;
+use crate::random::for_each_table;
+use crate::reading::wide;
+
+const KEY: &str = "protolane.decode_index";
+
+fn pointer(file: &Bytes) -> String {
+    let metadata = open(file).metadata().clone();
+    metadata
+        .file_metadata()
+        .key_value_metadata()
+        .unwrap()
+        .iter()
+        .find(|pair| pair.key == KEY)
+        .unwrap()
+        .value
+        .clone()
+        .unwrap()
+}
+
+fn index_extent(file: &Bytes) -> Range<usize> {
+    let numbers: Vec<usize> = pointer(file).split(':').map(|number| number.parse().unwrap()).collect();
+    numbers[1]..numbers[1] + numbers[2]
+}
+
+fn records(file: &Bytes) -> Vec<u8> {
+    snap::raw::Decoder::new().decompress_vec(&file[index_extent(file)][4..]).unwrap()
+}
+
+/// `pages` followed by an index of `records` with a right checksum, and by the metadata of `file`.
+fn resealed(file: &Bytes, pages: &[u8], records: &[u8], version: u32) -> Bytes {
+    let stored = [&b"PLDX"[..], &snap::raw::Encoder::new().compress_vec(records).unwrap()].concat();
+    let pointer = format!("{version}:{}:{}:{}", pages.len(), stored.len(), crc32fast::hash(&stored));
+    let metadata = (**open(file).metadata()).clone();
+    let mut pairs = metadata.file_metadata().key_value_metadata().unwrap().clone();
+    pairs.push(KeyValue::new(KEY.into(), pointer));
+
+    let metadata = metadata.into_builder().set_key_value_metadata(Some(pairs)).build();
+    let mut out = Vec::new();
+    let mut tracked = parquet::file::writer::TrackedWrite::new(&mut out);
+    std::io::Write::write_all(&mut tracked, &[pages, &stored].concat()).unwrap();
+    ParquetMetaDataWriter::new_with_tracked(tracked, &metadata).finish().unwrap();
+    out.into()
+}
+
+fn assert_falls_back(file: &Bytes, state: IndexState, table: &RecordBatch) {
+    let plan = plan(file, &Request { batch_bytes: Some(3000), rows: Some(7..1000), ..Request::default() });
+    assert_eq!(plan.file().index_state(), state);
+    assert!(plan.describe().iter().all(|batch| batch.steps.iter().map(|step| step.kind).eq([StepKind::ReadOnHost])));
+    assert_reads(&plan, &table.slice(7, table.num_rows() - 7));
+}
+
+#[test]
+fn files_without_a_usable_index_are_read_on_the_host() {
+    let table = wide(2, 300);
+    let file = write(&table, &settings(200, 50), 300);
+    let pages = &file[..index_extent(&file).start];
+    assert_eq!(
+        plan(&resealed(&file, pages, &records(&file), 1), &Request::default()).file().index_state(),
+        IndexState::Valid
+    );
+    assert_falls_back(&resealed(&file, pages, &records(&file), 2), IndexState::TooNew, &table);
+    assert_falls_back(
+        &resealed(&file, pages, &records(&write(&table, &settings(200, 60), 300)), 1),
+        IndexState::Stale,
+        &table,
+    );
+
+    let mut flipped = file.to_vec();
+    flipped[index_extent(&file).start + 20] ^= 1;
+    assert_falls_back(&flipped.into(), IndexState::Damaged, &table);
+
+    for (pairs, state) in
+        [(None, IndexState::Missing), (Some(vec![KeyValue::new(KEY.into(), pointer(&file))]), IndexState::Stale)]
+    {
+        let properties = WriterProperties::builder().set_key_value_metadata(pairs).build();
+        let mut rewritten = ArrowWriter::try_new(Vec::new(), table.schema(), Some(properties)).unwrap();
+        rewritten.write(&table).unwrap();
+        assert_falls_back(&rewritten.into_inner().unwrap().into(), state, &table);
+    }
+}
+
+#[test]
+fn a_damaged_page_is_named_and_its_batch_is_zeroed() {
+    for codec in [Codec::Uncompressed, Codec::Snappy, Codec::Zstd] {
+        let file = write(&wide(3, 300), &Settings { codec, ..settings(200, 50) }, 300);
+        let (start, length) = open(&file).metadata().row_group(1).column(1).byte_range();
+        let mut bytes = file.to_vec();
+        bytes[(start + length) as usize - 2] ^= 4;
+        let (plan, stream) = (plan(&bytes.into(), &Request::default()), Stream::for_tests());
+        assert_eq!(HostReader::new(plan.clone()).map(|batch| batch.is_ok()).collect::<Vec<_>>(), [true, false]);
+
+        let mut reader = GpuReader::new(plan, &stream).unwrap();
+        reader.next_ready().unwrap().unwrap();
+        let outcome = reader.next().unwrap().and_then(|queued| {
+            let lists = download(&queued.rows, &stream);
+            assert!(
+                arrow_array::cast::as_list_array(lists.column(0)).value_offsets().iter().all(|&offset| offset == 0)
+            );
+            queued.wait()
+        });
+        assert_eq!(
+            outcome.unwrap_err().to_string(),
+            "column `c1.list.item` of row group 1 is damaged: a page fails its checksum"
+        );
+    }
+}
+
+/// Whether some batch is refused. All batches, refused or not, must be valid Arrow.
+fn is_refused(file: Bytes, rng: &mut Rng) -> bool {
+    let plan = plan(&file, &Request { batch_bytes: rng.choice([None, Some(2000)]).unwrap(), ..Request::default() });
+    let stream = Stream::for_tests();
+    plan.file().index_state() == IndexState::Valid
+        && GpuReader::new(plan, &stream).unwrap().any(|queued| {
+            queued
+                .and_then(|queued| {
+                    queued.rows.download(&stream).unwrap().validate_full().unwrap();
+                    queued.wait()
+                })
+                .is_err()
+        })
+}
+
+#[test]
+fn a_wrong_index_with_a_right_checksum_does_no_harm() {
+    let mut refused = 0;
+    for_each_table(|rng, table, settings| {
+        let file = write(&table.slice(0, table.num_rows().min(700)), settings, 1000);
+        for _ in 0..if table.num_rows() > 0 { 12 } else { 0 } {
+            // Moving a count to its neighbour keeps totals, and so passes more of the parser's checks.
+            let mut records = records(&file);
+            let at = rng.usize(1..records.len());
+            records[at] = records[at].wrapping_add(1);
+            records[at - 1] = records[at - 1].wrapping_sub(rng.u8(0..2));
+            refused += usize::from(is_refused(resealed(&file, &file[..index_extent(&file).start], &records, 1), rng));
+        }
+    });
+    assert!(refused > 10, "{refused}");
+}
+
+/// Where each data page is, with its header.
+fn page_extents(file: &Bytes) -> Vec<Range<usize>> {
+    let (metadata, mut extents) = (open(file).metadata().clone(), Vec::new());
+    for group in 0..metadata.num_row_groups() {
+        let indexes = metadata.page_index_for_row_group(group);
+        let places = (0..metadata.row_group(group).num_columns())
+            .flat_map(|column| indexes.offset_index(column).unwrap().page_locations());
+        extents.extend(
+            places.map(|place| place.offset as usize..(place.offset + i64::from(place.compressed_page_size)) as usize),
+        );
+    }
+    extents
+}
+
+#[test]
+fn a_wrong_page_with_a_right_checksum_does_no_harm() {
+    let mut refused = 0;
+    for_each_table(|rng, table, settings| {
+        let settings =
+            Settings { codec: rng.choice([Codec::Uncompressed, Codec::Snappy]).unwrap(), ..settings.clone() };
+        let file = write(&table.slice(0, table.num_rows().min(700)), &settings, 1000);
+        let (records, extents) = (records(&file), page_extents(&file));
+        for page in (0..8).filter_map(|_| rng.choice(extents.clone())).collect::<Vec<_>>() {
+            // The page's header ends where the rest has a checksum that the index holds.
+            let find = |body: &Range<usize>| {
+                records.windows(4).position(|bytes| bytes == crc32fast::hash(&file[body.clone()]).to_le_bytes())
+            };
+            let Some((body, at)) = (10..40.min(page.len()))
+                .map(|header| page.start + header..page.end)
+                .find_map(|body| Some((body.clone(), find(&body)?)))
+            else {
+                continue;
+            };
+            let (mut pages, mut records) = (file[..index_extent(&file).start].to_vec(), records.clone());
+            let reach = body.len().min(rng.choice([12, 100, 1 << 20]).unwrap());
+            pages[body.start + rng.usize(0..reach)] ^= 1 << rng.u32(0..8);
+            records[at..at + 4].copy_from_slice(&crc32fast::hash(&pages[body]).to_le_bytes());
+            refused += usize::from(is_refused(resealed(&file, &pages, &records, 1), rng));
+        }
+    });
+    assert!(refused > 10, "{refused}");
+}
+
+#[test]
+fn what_is_not_parquet_is_refused() {
+    let file = write(&wide(1, 30), &settings(200, 50), 300);
+    for bytes in [Bytes::new(), file.slice(..file.len() - 1), file.slice(file.len() - 20..)] {
+        assert!(matches!(ParquetFile::open(Arc::new(bytes)), Err(ReadError::File(_))));
+    }
+}

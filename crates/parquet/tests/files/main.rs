@@ -1,0 +1,20 @@
+//! The CPU and GPU writers and readers, against each other and against arrow-rs. The kernels run under the emulator, or
+//! on GPU 0 when `PROTOLANE_TEST_GPU` is set.
+
+mod cases;
+mod damage;
+mod harness;
+mod random;
+mod reading;
+mod stored;
+
+#[test]
+#[ignore = "needs NVRTC; set PROTOLANE_NVRTC and run with --ignored"]
+fn kernels_compile_for_the_oldest_and_the_usual_gpu() {
+    for capability in [(7, 5), (9, 0)] {
+        for program in protolane_parquet::programs() {
+            let image = protolane_cuda::compile(program, capability);
+            assert!(image.unwrap_or_else(|error| panic!("{error}")).starts_with(b"\x7fELF"));
+        }
+    }
+}

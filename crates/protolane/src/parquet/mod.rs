@@ -1,0 +1,7 @@
+//! Reading and writing Parquet.
+
+mod read;
+mod write;
+
+pub use read::{GpuBatches, HostBatches, ParquetFile, QueuedBatch, QueuedBatches, ReadOptions, ReadPlan};
+pub use write::{Compression, ParquetOptions, ParquetWriter};
