@@ -56,7 +56,7 @@ def test_conformance_messages(corpus, name, seed):
     compare(schema, cls, rows, Oracle(), "out.arrow")
 
 
-@pytest.mark.skipif(int(protobuf_version.split(".")[0]) < 7, reason="protobuf 6 accepts longer lengths than 7 does")
+@pytest.mark.skipif([*map(int, protobuf_version.split(".")[:2])] < [7, 37], reason="older releases accept more")
 def test_long_tags_lengths_and_varints():
     proto("message M { optional int64 a = 1; optional bytes b = 2; repeated bool r = 3; optional M m = 4; }", "proto2")
     cls = load(compile_proto(), "M")

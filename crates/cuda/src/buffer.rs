@@ -103,7 +103,10 @@ impl Slab {
 
     /// The next piece, as a pointer to `count` values.
     pub fn take_array<T>(&mut self, count: usize) -> Ptr<T> {
-        self.take(count * size_of::<T>()).ptr()
+        let (start, bytes) = (self.used, count * size_of::<T>());
+        assert!(start + bytes <= self.buffer.len(), "{bytes} more bytes do not fit the slab");
+        self.used += Self::room([bytes]);
+        self.buffer.ptr::<u8>().offset(start).cast()
     }
 }
 

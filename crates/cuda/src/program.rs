@@ -139,7 +139,13 @@ pub struct Jobs<J> {
 impl<J: Pod> Jobs<J> {
     /// No jobs yet, for a kernel whose blocks each take `items_per_block` items.
     pub fn new(items_per_block: u32) -> Self {
-        Self { jobs: Vec::new(), first_blocks: Vec::new(), blocks: 0, items_per_block: items_per_block as usize }
+        Self::with_capacity(items_per_block, 0)
+    }
+
+    /// As [`Self::new`], with room for this many jobs.
+    pub fn with_capacity(items_per_block: u32, jobs: usize) -> Self {
+        let (jobs, first_blocks) = (Vec::with_capacity(jobs), Vec::with_capacity(jobs));
+        Self { jobs, first_blocks, blocks: 0, items_per_block: items_per_block as usize }
     }
 
     /// Adds a job with enough blocks for `items`. A job with no items is left out.

@@ -38,6 +38,9 @@ impl HostColumns {
     }
 
     pub fn read(&mut self, plan: &Plan, batch: &Batch) -> Result<Vec<ArrayRef>> {
+        if self.subsets.is_empty() {
+            return Ok(Vec::new());
+        }
         let rows = batch.rows.len();
         let goes_on = |open: &Open| {
             (open.group, open.rest.start, open.batch_rows.min(open.rest.len())) == (batch.group, batch.rows.start, rows)

@@ -165,6 +165,11 @@ fn furthest(ends: Range<usize>, fits: impl Fn(usize) -> bool) -> usize {
 
 /// The batches of one row group, each as long as `limits` allow. Neighbours share a load where that fits too.
 fn cut(window: &Window, group: usize, rows: &Range<usize>, limits: Needs) -> Vec<Batch> {
+    let fits = |needs: Needs| needs.scratch <= limits.scratch && needs.output <= limits.output;
+    let (span, needs) = (window.span.clone(), window.needs());
+    if fits(needs) && needs.load <= limits.load {
+        return vec![Batch { group, rows: rows.clone(), load: span.clone(), span, needs }];
+    }
     let (mut batches, mut start) = (Vec::new(), window.span.start);
     while start < window.span.end {
         let load = start..furthest(start + 1..window.span.end + 1, |end| {
@@ -172,7 +177,6 @@ fn cut(window: &Window, group: usize, rows: &Range<usize>, limits: Needs) -> Vec
         });
         let load_bytes = window.with_span(load.clone()).load_bytes();
         while start < load.end {
-            let fits = |needs: Needs| needs.scratch <= limits.scratch && needs.output <= limits.output;
             let own = window
                 .with_span(start..furthest(start + 1..load.end + 1, |end| fits(window.with_span(start..end).needs())));
             let (rows, needs) = (

@@ -67,18 +67,19 @@ struct Share {
 
 pub fn queue(stream: &Stream, window: &Window, sent: &Sent, output: &Output, scratch: DeviceBuffer) -> Result<()> {
     let mut scratch = Slab::over(scratch);
+    let pages = (window.pages().len() + 1) * window.selection.leaves.len();
     let mut work = Work {
         window,
         output,
         tables: Tables::new(scratch.take(tables_room(window))),
         scratch,
-        stored: Vec::new(),
-        remainders: Vec::new(),
-        inflate: Jobs::new(WARPS),
-        unpack: Jobs::new(WARPS),
-        strings: Jobs::new(WARPS),
-        totals: Jobs::new(WARPS),
-        arrays: Jobs::new(WARPS),
+        stored: Vec::with_capacity(pages),
+        remainders: Vec::with_capacity(pages),
+        inflate: Jobs::with_capacity(WARPS, pages),
+        unpack: Jobs::with_capacity(WARPS, 3 * pages),
+        strings: Jobs::with_capacity(WARPS, pages),
+        totals: Jobs::with_capacity(WARPS, 2 * pages),
+        arrays: Jobs::with_capacity(WARPS, 2 * pages),
     };
     for (index, (leaf, chunk)) in window.chunks().enumerate() {
         let dictionary =
@@ -265,10 +266,13 @@ impl Work<'_> {
         let (mut tables, filled, status) =
             (self.tables, &self.output.filled, Status { fault: self.output.status.ptr() });
         let (crc_tables, remainders) = (CrcTables::at(tables.add(&CRC_TABLES)), tables.add(&self.remainders));
-        let checksums = self.stored.iter().enumerate().fold(Jobs::new(CHECKSUM_BYTES), |all, (at, job)| {
-            let checksum = remainders.offset(at).cast::<u8>().offset(offset_of!(Remainder, bits)).cast();
-            all.with(ChecksumJob { checksum, ..*job }, job.size as usize)
-        });
+        let checksums = self.stored.iter().enumerate().fold(
+            Jobs::with_capacity(CHECKSUM_BYTES, self.stored.len()),
+            |all, (at, job)| {
+                let checksum = remainders.offset(at).cast::<u8>().offset(offset_of!(Remainder, bits)).cast();
+                all.with(ChecksumJob { checksum, ..*job }, job.size as usize)
+            },
+        );
         let verify =
             Jobs::new(THREADS).with(VerifyJob { remainders, count: self.stored.len() as u64 }, self.stored.len());
         let clear = Jobs::new(1)
