@@ -174,7 +174,7 @@ KEPT = [
         (kind(pa.int16()), [[1, None], [-3, 4]])
         for kind in [lambda item: pa.list_(item, 2), pa.large_list, pa.list_view, pa.large_list_view]
     ],
-    (pa.dictionary(pa.int8(), pa.string()), ["b", "a"]),
+    (pa.dictionary(pa.int32(), pa.string()), ["b", "a"]),
     (pa.dictionary(pa.int32(), pa.int64()), [7, -7]),
     (pa.list_(pa.dictionary(pa.int32(), pa.string())), [["b", None], []]),
     (pa.struct({"d": pa.decimal128(5, 2), "s": pa.string()}), [(Decimal("1.50"), "x"), (None, None)]),

@@ -75,3 +75,23 @@ def test_kept_columns_come_in_the_order_given():
     rewrite(save(pa.table({"a": [1, 2, 3], "b": ["x", None, "z"], "c": [[1], [], None]})))
     rows = run("cat", "out.parquet", "--keep", "c,b", "--limit", "2").stdout
     assert rows == '{"c":["1"],"b":"x"}\n{"c":[],"b":null}\n'
+
+
+def test_a_rewrite_keeps_intervals_and_uuids():
+    duckdb = pytest.importorskip("duckdb")
+    duckdb.sql("copy (select interval 14 month + interval 3 day as i, uuid() as u) to 'in.parquet'")
+    assert convert("in.parquet")["i"].to_pylist() == [bytes([14, 0, 0, 0, 3, 0, 0, 0, 0, 0, 0, 0])]
+    assert duckdb.sql("select u from 'out.parquet'").fetchall() == duckdb.sql("select u from 'in.parquet'").fetchall()
+
+
+def test_small_dictionary_keys_survive_the_merging_of_row_groups():
+    kind = pa.dictionary(pa.int8(), pa.string())
+    words = [[f"{group} {word}" for word in range(100)] for group in range(3)]
+    pq.write_table(pa.table({"d": pa.chunked_array([pa.array(own, kind) for own in words])}), "in.parquet", 100)
+    assert convert("in.parquet")["d"].to_pylist() == sum(words, [])
+    assert len(run("cat", "out.parquet").stdout.splitlines()) == 300
+
+
+def test_a_name_that_two_columns_have_is_refused():
+    pq.write_table(pa.table([[1], [2]], names=["a", "a"]), "in.parquet")
+    assert "2 columns named `a`" in run("cat", "in.parquet", "--keep", "a", status=2).stderr

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use protolane::{
-    Any, Compression, Defaults, Device, Dialect, Enums, Envelope, Framing, Maps, OnError, ParquetOptions, TimeUnit,
+    Any, Compression, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError, ParquetOptions,
+    TimeUnit,
 };
 
 const EXAMPLES: &str = "\
@@ -253,6 +254,9 @@ pub struct Resources {
     /// Where to work: auto, cpu, gpu or gpu:N
     #[arg(long, default_value = "auto")]
     pub device: Device,
+    /// Whether the CPU runs code that is generated for the schema
+    #[arg(long, default_value = "auto", value_parser = one_of::<Engine>(["auto", "compiled", "table"]))]
+    pub engine: Engine,
     /// How many threads to work with [default: all cores]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
     pub threads: Option<usize>,

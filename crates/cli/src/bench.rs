@@ -7,7 +7,7 @@ use arrow_array::types::UInt8Type;
 use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray, builder::LargeBinaryBuilder};
 use arrow_schema::{Schema, SchemaRef};
 use clap::ValueEnum;
-use protolane::{Decoder, Device, Gpu, GpuArray, ParquetFile, ParquetOptions, ParquetWriter, ReadOptions};
+use protolane::{Decoder, Device, Engine, Gpu, GpuArray, ParquetFile, ParquetOptions, ParquetWriter, ReadOptions};
 use protolane_io::{Limits, Progress, Records, find_inputs};
 use serde_json::json;
 
@@ -21,6 +21,7 @@ const LEAST_TIME: Duration = Duration::from_millis(500);
 struct Figure {
     stage: Stage,
     device: Device,
+    engine: Engine,
     bytes: usize,
     seconds: f64,
 }
@@ -33,7 +34,7 @@ pub fn run(args: &Bench) -> Outcome {
         Device::Auto => Gpu::open(0).ok(),
         _ => None,
     };
-    let builder = args.mapping.required_builder()?;
+    let builder = args.mapping.required_builder()?.engine(args.resources.engine);
     let on_cpu = (!matches!(args.resources.device, Device::Gpu(_))).then_some(None);
     let records = load(args)?;
     let mut figures = Vec::new();
@@ -51,7 +52,8 @@ pub fn run(args: &Bench) -> Outcome {
                 Stage::Read => subject.read(args.from_host)?,
                 Stage::Convert => (records.values().len(), subject.convert()?),
             };
-            figures.push(Figure { stage, device, bytes, seconds });
+            let engine = if gpu.is_some() { Engine::Table } else { subject.decoder.engine() };
+            figures.push(Figure { stage, device, engine, bytes, seconds });
         }
     }
     print(&if args.json { as_json(&figures, threads) } else { as_table(&figures, threads) })
@@ -220,7 +222,7 @@ fn as_json(figures: &[Figure], threads: usize) -> String {
         json!({
             "stage": figure.stage(),
             "device": figure.device.to_string(),
-            "engine": "table",
+            "engine": format!("{:?}", figure.engine).to_lowercase(),
             "threads": threads,
             "bytes": figure.bytes,
             "seconds": figure.seconds,

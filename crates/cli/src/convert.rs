@@ -42,7 +42,7 @@ fn scan_builder(source: &Source, force: bool) -> Outcome<ScanBuilder> {
         let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
     }
     if let Some(decoder) = source.mapping.builder()? {
-        scan = scan.decoder(decoder.device(source.resources.device).build()?);
+        scan = scan.decoder(decoder.device(source.resources.device).engine(source.resources.engine).build()?);
     }
     macro_rules! pass {
         ($($option:ident)+) => {$(

@@ -50,7 +50,27 @@ impl From<protolane_io::IoError> for Failure {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    // Libraries panic on some damaged files, which is caught and reported as an error.
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|wanted| wanted == "0") {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    let outcome = std::panic::catch_unwind(run).unwrap_or_else(|_| {
+        Err(Failure {
+            status: BAD_DATA,
+            message: "this is a fault in protolane; please run it with RUST_BACKTRACE=1, and report it".into(),
+        })
+    });
+    outcome.map_or_else(
+        |failure| {
+            report(&format!("error: {}", failure.message));
+            ExitCode::from(failure.status)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run() -> Outcome {
+    match Cli::parse().command {
         Command::Convert(args) => convert::convert(&args),
         Command::Cat(args) => convert::cat(&args),
         Command::Schema(args) => schema::show(&args),
@@ -62,14 +82,7 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Cli::command(), "protolane", &mut script);
             print(&String::from_utf8_lossy(&script))
         }
-    };
-    outcome.map_or_else(
-        |failure| {
-            report(&format!("error: {}", failure.message));
-            ExitCode::from(failure.status)
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    }
 }
 
 /// Writes to standard output, for which a closed pipe is no error.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, OffsetSizeTrait, RecordBatch};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, GenericListViewArray, OffsetSizeTrait, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{DataType, Fields, TimeUnit};
 use base64::Engine;
@@ -75,6 +75,8 @@ fn spell_valid(array: &dyn Array) -> io::Result<Spell<'_>> {
         &DataType::FixedSizeList(_, size) => {
             list(array.as_fixed_size_list().values(), move |index| index * size as usize..(index + 1) * size as usize)?
         }
+        DataType::ListView(_) => list_view(array.as_list_view::<i32>())?,
+        DataType::LargeListView(_) => list_view(array.as_list_view::<i64>())?,
         DataType::Map(..) => map(array)?,
         DataType::Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
             let (keys, values) =
@@ -185,6 +187,12 @@ fn between<O: OffsetSizeTrait>(offsets: &[O]) -> impl Fn(usize) -> Range<usize> 
 fn list<'a>(items: &'a ArrayRef, range: impl Fn(usize) -> Range<usize> + 'a) -> io::Result<Spell<'a>> {
     let item = spell(items)?;
     Ok(Box::new(move |index, out| enclose(b"[]", range(index), out, &item)))
+}
+
+fn list_view<O: OffsetSizeTrait>(lists: &GenericListViewArray<O>) -> io::Result<Spell<'_>> {
+    list(lists.values(), |index| {
+        lists.value_offset(index).as_usize()..(lists.value_offset(index) + lists.value_size(index)).as_usize()
+    })
 }
 
 fn map(array: &dyn Array) -> io::Result<Spell<'_>> {

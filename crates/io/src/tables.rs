@@ -157,7 +157,10 @@ impl Tables {
         let lacks = |name: &str| {
             IoError::Usage(format!("{} has no column `{name}`.{}", head.name, (self.options.suggest)(name, &names)))
         };
-        let find = |name: &String| schema.field_with_name(name).map_err(|_| lacks(name));
+        let find = |name: &String| match names.iter().filter(|own| *own == name).count() {
+            0 | 1 => schema.field_with_name(name).map_err(|_| lacks(name)),
+            count => Err(IoError::Usage(format!("{} has {count} columns named `{name}`", head.name))),
+        };
         if let Some(field) =
             self.options.column.as_ref().map(find).transpose()?.filter(|field| !holds_records(field.data_type()))
         {

@@ -64,7 +64,7 @@ impl Column {
         Ok(if array.data_type() == data_type { array } else { arrow_cast::cast(&array, data_type)? })
     }
 
-    /// The column in the type of the file's `field`, which differs only in units of time.
+    /// The column in the type of the file's `field`, which differs only in units of time and widths of keys.
     pub(crate) fn in_portable_type(&self, field: &Field) -> Result<Self> {
         let original = self.on_host()?;
         let converted = arrow_cast::cast(&original, field.data_type())?;

@@ -165,13 +165,17 @@ impl Tree {
 }
 
 /// The field with each time type that Parquet has no logical type for replaced by the nearest that it has.
+/// Dictionary keys are widened to 32 bits, since a row group may have more values than any one batch.
 pub fn portable_field(field: &FieldRef) -> FieldRef {
     fn portable(data_type: &DataType) -> DataType {
         match data_type {
             DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone.clone()),
             DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
             DataType::Date64 => DataType::Date32,
-            DataType::Dictionary(keys, values) => DataType::Dictionary(keys.clone(), portable(values).into()),
+            DataType::Dictionary(keys, values) => {
+                let keys = if keys.primitive_width() < Some(4) { DataType::Int32.into() } else { keys.clone() };
+                DataType::Dictionary(keys, portable(values).into())
+            }
             DataType::List(item) => DataType::List(portable_field(item)),
             DataType::LargeList(item) => DataType::LargeList(portable_field(item)),
             DataType::FixedSizeList(item, size) => DataType::FixedSizeList(portable_field(item), *size),

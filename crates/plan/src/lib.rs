@@ -14,7 +14,7 @@ mod spark;
 mod table;
 
 pub use error::{PlanError, near_matches};
-pub use options::{Any, Defaults, Dialect, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit};
+pub use options::{Any, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit};
 pub use pool::{Constant, Kind, Pool};
 pub use table::*;
 

@@ -110,6 +110,19 @@ choice! {
     }
 }
 
+choice! {
+    /// What decodes and encodes on the CPU.
+    Engine {
+        /// Native code where the input repays compiling it and memory can be made executable; otherwise tables.
+        #[default]
+        Auto = "auto",
+        /// Native code that is generated for the schema, or an error.
+        Compiled = "compiled",
+        /// No native code.
+        Table = "table",
+    }
+}
+
 /// Bytes that precede the message in every row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -59,23 +59,23 @@ impl<A> Batch<A> {
 
 /// The batches of one call to a [`Decoder`], in input order. After an error there are no more.
 pub struct Batches<A> {
-    engine: Engine,
+    batcher: Batcher,
     place: Box<dyn Fn(Columns) -> Result<A> + Send + Sync>,
 }
 
 impl Batches<StructArray> {
-    pub(crate) fn on_host(engine: Engine) -> Self {
-        Self { engine, place: Box::new(Columns::into_host) }
+    pub(crate) fn on_host(batcher: Batcher) -> Self {
+        Self { batcher, place: Box::new(Columns::into_host) }
     }
 }
 
 impl Batches<GpuArray> {
-    pub(crate) fn on_gpu(engine: Engine, gpu: Gpu) -> Self {
+    pub(crate) fn on_gpu(batcher: Batcher, gpu: Gpu) -> Self {
         let place = move |columns| match columns {
             Columns::Host(rows) => gpu.upload(&rows),
             Columns::Device(array, _) => Ok(GpuArray { array, gpu: gpu.clone() }),
         };
-        Self { engine, place: Box::new(place) }
+        Self { batcher, place: Box::new(place) }
     }
 }
 
@@ -83,7 +83,7 @@ impl<A> Iterator for Batches<A> {
     type Item = Result<Batch<A>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.engine.next()?.and_then(|batch| batch.map(&self.place)).inspect_err(|_| self.engine.stop()))
+        Some(self.batcher.next()?.and_then(|batch| batch.map(&self.place)).inspect_err(|_| self.batcher.stop()))
     }
 }
 
@@ -121,14 +121,14 @@ enum Source {
 /// Rows that have been planned as a batch, and their outcome once they are decoded.
 type Work = (Range<usize>, Option<std::result::Result<Batch<Columns>, DecodeError>>);
 
-pub(crate) struct Engine {
+pub(crate) struct Batcher {
     decoder: Decoder,
     source: Source,
     unplanned: Range<usize>,
     queue: VecDeque<Work>,
 }
 
-impl Engine {
+impl Batcher {
     pub fn cpu(decoder: &Decoder, rows: HostRows) -> Self {
         Self { decoder: decoder.clone(), unplanned: 0..rows.len(), source: Source::Cpu(rows), queue: VecDeque::new() }
     }
@@ -171,7 +171,7 @@ impl Engine {
     }
 }
 
-impl Iterator for Engine {
+impl Iterator for Batcher {
     type Item = Result<Batch<Columns>>;
 
     fn next(&mut self) -> Option<Self::Item> {

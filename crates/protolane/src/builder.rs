@@ -3,7 +3,9 @@
 use protolane_plan::{Options, Plan};
 
 use crate::error::Public;
-use crate::{Any, Decoder, Defaults, Device, Dialect, Enums, Envelope, Gpu, Maps, OnError, Result, Schema, TimeUnit};
+use crate::{
+    Any, Decoder, Defaults, Device, Dialect, Engine, Enums, Envelope, Gpu, Maps, OnError, Result, Schema, TimeUnit,
+};
 
 /// Chooses a message and how it maps to columns. Made by [`Decoder::builder`].
 #[derive(Clone, Debug)]
@@ -14,6 +16,7 @@ pub struct DecoderBuilder {
     pub(crate) device: Device,
     pub(crate) gpu: Option<Gpu>,
     pub(crate) threads: Option<usize>,
+    pub(crate) engine: Engine,
 }
 
 impl DecoderBuilder {
@@ -104,6 +107,12 @@ impl DecoderBuilder {
     /// Decodes on this GPU, and queues all work on its stream.
     pub fn gpu(mut self, gpu: Gpu) -> Self {
         (self.device, self.gpu) = (Device::Gpu(gpu.ordinal()), Some(gpu));
+        self
+    }
+
+    /// What decodes on the CPU.
+    pub fn engine(mut self, engine: Engine) -> Self {
+        self.engine = engine;
         self
     }
 

@@ -4,15 +4,16 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::{Array, StructArray};
 use arrow_schema::Fields;
-use protolane_decode::cpu::CpuDecoder;
+use protolane_codegen::{Backend, Settings};
+use protolane_decode::cpu::{Compile, CpuDecoder};
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
 use protolane_decode::{HostRows, reference};
 use protolane_plan::{BadRows, Options, Plan};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::batches::Engine;
+use crate::batches::Batcher;
 use crate::error::Public;
-use crate::{BadRow, Batches, DecoderBuilder, Device, Error, Gpu, GpuArray, OnError, Result, Schema};
+use crate::{BadRow, Batches, DecoderBuilder, Device, Engine, Error, Gpu, GpuArray, OnError, Result, Schema};
 
 /// Under [`Device::Auto`], host data goes to a GPU when each thread would have more than this to decode.
 const GPU_BYTES_PER_THREAD: u64 = 1 << 30;
@@ -74,6 +75,7 @@ impl Decoder {
             device: Device::Auto,
             gpu: None,
             threads: None,
+            engine: Engine::Auto,
         }
     }
 
@@ -83,13 +85,16 @@ impl Decoder {
             _ => ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::usage),
         });
         let (plan, pool) = (Arc::new(plan), pool.transpose()?);
-        let decoder = Self(Arc::new(Shared {
-            cpu: CpuDecoder::new(plan.clone()),
-            plan,
-            device: builder.device,
-            gpu: OnceLock::new(),
-            pool,
-        }));
+        let compile = match builder.engine {
+            Engine::Table => Compile::Never,
+            Engine::Compiled => Compile::Always(Settings::new(Backend::Native)),
+            _ => Compile::WhenRepaid(Settings::new(Backend::Native)),
+        };
+        let cpu = CpuDecoder::new(plan.clone(), compile);
+        if builder.engine == Engine::Compiled {
+            cpu.prepare().public()?;
+        }
+        let decoder = Self(Arc::new(Shared { cpu, plan, device: builder.device, gpu: OnceLock::new(), pool }));
         if let Device::Gpu(_) = builder.device {
             decoder.on_gpu(builder.gpu.as_ref())?;
         }
@@ -110,6 +115,11 @@ impl Decoder {
         }
     }
 
+    /// What has decoded on the CPU so far: [`Engine::Compiled`] once any code has been generated.
+    pub fn engine(&self) -> Engine {
+        if self.0.cpu.is_compiled() { Engine::Compiled } else { Engine::Table }
+    }
+
     /// Decodes `rows` into batches in host memory. Each batch is made when the iterator is asked for it.
     pub fn decode<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<Batches<StructArray>> {
         let rows = rows.into();
@@ -118,7 +128,7 @@ impl Decoder {
             Rows::Gpu(_) if self.0.device == Device::Cpu => None,
             Rows::Gpu(array) => Some(self.on_gpu(Some(&array.gpu))?),
         };
-        Ok(Batches::on_host(self.engine(rows, gpu)?))
+        Ok(Batches::on_host(self.batcher(rows, gpu)?))
     }
 
     /// Decodes `rows` into batches in device memory: on the decoder's GPU, or else that of `rows`, or else the first.
@@ -126,7 +136,7 @@ impl Decoder {
         let rows = rows.into();
         let on_gpu = self.on_gpu(if let Rows::Gpu(array) = rows { Some(&array.gpu) } else { None })?;
         let gpu = on_gpu.gpu.clone();
-        Ok(Batches::on_gpu(self.engine(rows, Some(on_gpu).filter(|_| self.0.device != Device::Cpu))?, gpu))
+        Ok(Batches::on_gpu(self.batcher(rows, Some(on_gpu).filter(|_| self.0.device != Device::Cpu))?, gpu))
     }
 
     /// What is wrong with one serialized message, if anything. The result's row number is 0.
@@ -134,8 +144,9 @@ impl Decoder {
         reference::explain(&self.0.plan, row).map(|fault| BadRow::new(0, fault))
     }
 
-    /// The GPU to use for this many bytes of host data, if any.
+    /// The GPU to use for this many bytes of host data, if any. The CPU decoder learns to expect them.
     pub(crate) fn gpu_for(&self, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
+        self.0.cpu.expect(bytes);
         match self.0.device {
             Device::Gpu(_) => self.on_gpu(None).map(Some),
             Device::Auto if bytes / self.threads() as u64 > GPU_BYTES_PER_THREAD => Ok(self.on_gpu(None).ok()),
@@ -154,13 +165,13 @@ impl Decoder {
         self.0.gpu.get_or_init(open).clone()
     }
 
-    pub(crate) fn engine(&self, rows: Rows, gpu: Option<Arc<OnGpu>>) -> Result<Engine> {
+    pub(crate) fn batcher(&self, rows: Rows, gpu: Option<Arc<OnGpu>>) -> Result<Batcher> {
         let host_rows = |array: &dyn Array| HostRows::new(array).public();
         match (rows, gpu) {
-            (Rows::Host(array), None) => Ok(Engine::cpu(self, host_rows(array)?)),
-            (Rows::Gpu(array), None) => Ok(Engine::cpu(self, host_rows(&array.to_host()?)?)),
+            (Rows::Host(array), None) => Ok(Batcher::cpu(self, host_rows(array)?)),
+            (Rows::Gpu(array), None) => Ok(Batcher::cpu(self, host_rows(&array.to_host()?)?)),
             (Rows::Host(array), Some(on_gpu)) => {
-                Ok(Engine::gpu(self, on_gpu, GpuRows::from_host(host_rows(array)?), false))
+                Ok(Batcher::gpu(self, on_gpu, GpuRows::from_host(host_rows(array)?), false))
             }
             (Rows::Gpu(array), Some(on_gpu)) if array.gpu.ordinal() != on_gpu.gpu.ordinal() => Err(Error::usage(
                 format!("the rows are on gpu:{}, and the decoder on gpu:{}", array.gpu.ordinal(), on_gpu.gpu.ordinal()),
@@ -170,7 +181,7 @@ impl Decoder {
                 if is_foreign {
                     array.gpu.synchronize()?;
                 }
-                Ok(Engine::gpu(self, on_gpu, GpuRows::from_device(array.array.clone()).public()?, is_foreign))
+                Ok(Batcher::gpu(self, on_gpu, GpuRows::from_device(array.array.clone()).public()?, is_foreign))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use protolane_codegen::CodegenError;
 use protolane_cuda::DeviceError;
 use protolane_decode::{DecodeError, Fault};
 use protolane_io::IoError;
@@ -136,6 +137,15 @@ impl IntoError for DeviceError {
         match self {
             Self::Unavailable(why) => Error::new(ErrorKind::NoGpu, format!("no GPU is usable: {why}")),
             _ => Error::new(ErrorKind::Gpu, self),
+        }
+    }
+}
+
+impl IntoError for CodegenError {
+    fn into_error(self) -> Error {
+        match self {
+            Self::Unavailable(_) => Error::usage(self).with_hint(Some("--engine auto does without it")),
+            Self::Invalid { .. } => Error::new(ErrorKind::Internal, self),
         }
     }
 }

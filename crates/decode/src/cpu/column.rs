@@ -106,17 +106,18 @@ impl<'a> Builder<'a> {
         Ok(Self { field, column, values, validity: Vec::new(), offsets: Vec::new(), messages, default, names })
     }
 
-    /// Appends the values of the messages in `block`, and clears the slot's cells and items.
+    /// Appends the values of the messages in `block`, and clears the slot's cells. `items` are a repeated field's.
     #[inline]
     pub fn append(
         &mut self,
         batch: &mut Batch,
         slot: &mut Slot,
+        items: &[u64],
         block: Range<usize>,
         present: u64,
     ) -> Result<(), Overflow> {
-        if !slot.items.is_empty() {
-            self.append_items(batch, slot, block)?;
+        if !items.is_empty() {
+            self.append_items(batch, slot, items, block)?;
         } else if slot.seen != 0 || self.default.is_some() {
             self.append_cells(batch, slot, block, present)?;
         } else {
@@ -149,10 +150,16 @@ impl<'a> Builder<'a> {
         self.convert(batch, &slot.cells[..block.len()], valid, block.end)
     }
 
-    fn append_items(&mut self, batch: &mut Batch, slot: &mut Slot, block: Range<usize>) -> Result<(), Overflow> {
+    fn append_items(
+        &mut self,
+        batch: &mut Batch,
+        slot: &Slot,
+        items: &[u64],
+        block: Range<usize>,
+    ) -> Result<(), Overflow> {
         let before = self.values.len();
-        i32::try_from(before + slot.items.len()).or(Err(Overflow))?;
-        batch.spend(size_of_val(&slot.items[..]))?;
+        i32::try_from(before + items.len()).or(Err(Overflow))?;
+        batch.spend(size_of_val(items))?;
         let mut end = before as i32;
         self.offsets.reserve(self.messages + 1 - self.offsets.len());
         self.offsets.resize(block.start + 1, end);
@@ -161,11 +168,9 @@ impl<'a> Builder<'a> {
             end
         }));
         if before == 0 {
-            self.values.pad(0, expected_total(slot.items.len(), block.end, self.messages, batch));
+            self.values.pad(0, expected_total(items.len(), block.end, self.messages, batch));
         }
-        self.convert(batch, &slot.items, u64::MAX, block.end)?;
-        slot.items.clear();
-        Ok(())
+        self.convert(batch, items, u64::MAX, block.end)
     }
 
     /// `valid` repeats for every 64 values. `done` messages have been walked.

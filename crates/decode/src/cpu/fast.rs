@@ -9,10 +9,11 @@ use crate::wire::{FIXED32, FIXED64, LENGTH, VARINT};
 pub const BLOCK: usize = 64;
 /// Field numbers whose tags fit in two bytes.
 const SHORT_NUMBERS: u32 = 1 << 11;
-const CONTINUES: u64 = 0x8080_8080_8080_8080;
+pub const CONTINUES: u64 = 0x8080_8080_8080_8080;
 
 /// One field's raw values in a block of messages.
 #[derive(Clone)]
+#[repr(C)]
 pub struct Slot {
     /// A bit for each message that has the field.
     pub seen: u64,
@@ -20,12 +21,14 @@ pub struct Slot {
     pub taken: u64,
     /// The values of a repeated field.
     pub items: Vec<u64>,
+    /// Or else, where the compiled walk left them among its block's items.
+    pub run: [usize; 2],
     /// Each message's number or span or, for a repeated field, its count of items.
     pub cells: [u64; BLOCK],
 }
 
 impl Slot {
-    pub const EMPTY: Self = Self { seen: 0, taken: 0, items: Vec::new(), cells: [0; BLOCK] };
+    pub const EMPTY: Self = Self { seen: 0, taken: 0, items: Vec::new(), run: [0; 2], cells: [0; BLOCK] };
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -123,16 +126,16 @@ fn ops(field: &Field, has_slot: bool) -> [Op; 8] {
 }
 
 /// The bytes that a record's tag and value are read from at once.
-type Window = [u8; 16];
+pub type Window = [u8; 16];
 
 #[inline(always)]
-fn word(window: &Window, at: usize) -> u64 {
+pub fn word(window: &Window, at: usize) -> u64 {
     window[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
 }
 
 /// The 7-bit groups of a word, side by side.
 #[inline(always)]
-fn gather_groups(word: u64) -> u64 {
+pub fn gather_groups(word: u64) -> u64 {
     let pairs = (word & 0x007f_007f_007f_007f) | (word & 0x7f00_7f00_7f00_7f00) >> 1;
     let fours = (pairs & 0x0000_3fff_0000_3fff) | (pairs & 0x3fff_0000_3fff_0000) >> 2;
     (fours & 0x0fff_ffff) | (fours & 0x0fff_ffff_0000_0000) >> 4
@@ -140,7 +143,7 @@ fn gather_groups(word: u64) -> u64 {
 
 /// The varint at `at`, and its size. `top_bit` is set in the value of a ten-byte one.
 #[inline(always)]
-fn varint(window: &Window, at: usize, top_bit: u64) -> Option<(u64, usize)> {
+pub fn varint(window: &Window, at: usize, top_bit: u64) -> Option<(u64, usize)> {
     let word = word(window, at);
     let ends = !word & CONTINUES;
     if ends != 0 {
@@ -153,7 +156,7 @@ fn varint(window: &Window, at: usize, top_bit: u64) -> Option<(u64, usize)> {
 
 /// The length at `at`, and its size, if that is under five bytes.
 #[inline(always)]
-fn length(window: &Window, at: usize) -> Option<(usize, usize)> {
+pub fn length(window: &Window, at: usize) -> Option<(usize, usize)> {
     if window[at] < 0x80 {
         return Some((window[at].into(), 1));
     }

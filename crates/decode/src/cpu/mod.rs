@@ -1,4 +1,4 @@
-//! The table-driven CPU decoder.
+//! The CPU decoder. Its walk is driven by tables, or is code that `compiled` generates.
 //!
 //! It decodes one table at a time, for all of that table's messages in the batch, so one small set of fields is hot.
 //! The walk takes 64 messages at a time and leaves each field's raw values in a `Slot`; each slot is then converted
@@ -7,6 +7,7 @@
 
 mod assemble;
 mod column;
+mod compiled;
 mod fast;
 mod maps;
 mod stage;
@@ -18,6 +19,9 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::StructArray;
 use arrow_buffer::NullBufferBuilder;
+pub use compiled::Compile;
+use compiled::Compiler;
+use protolane_codegen::CodegenError;
 use protolane_plan::{BadRows, Plan};
 use stage::{Span, Stage};
 
@@ -41,6 +45,7 @@ pub struct CpuDecoder {
     /// For each table, made when it first has a message.
     dispatch: Vec<OnceLock<fast::Dispatch>>,
     names: Vec<OnceLock<strings::Names>>,
+    compiler: Compiler,
     batch_rows: usize,
     batch_input_bytes: usize,
 }
@@ -59,6 +64,8 @@ struct Batch<'a> {
     zeros: Zeros,
     counts: Counts,
     bytes_left: usize,
+    /// Room for the compiled walk's items, which each table takes over from the last.
+    spare_items: Vec<u64>,
 }
 
 impl Batch<'_> {
@@ -70,15 +77,34 @@ impl Batch<'_> {
 
 impl CpuDecoder {
     /// A decoder for `plan`.
-    pub fn new(plan: Arc<Plan>) -> Self {
+    pub fn new(plan: Arc<Plan>, compile: Compile) -> Self {
         let fields: usize = plan.tables.iter().map(|table| table.columns().count()).sum();
         Self {
             dispatch: plan.tables.iter().map(|_| OnceLock::new()).collect(),
             names: plan.enums.iter().map(|_| OnceLock::new()).collect(),
+            compiler: Compiler::new(&plan, compile),
             batch_rows: (BATCH_BYTES / 4 / walk::bytes_per_message(&plan.tables[plan.root])).min(MOST_ROWS),
             batch_input_bytes: (fields * INPUT_BYTES_PER_FIELD).clamp(INPUT_BYTES.start, INPUT_BYTES.end),
             plan,
         }
+    }
+
+    /// Under [`Compile::Always`], compiles all tables that build columns, and says if that cannot be done.
+    pub fn prepare(&self) -> std::result::Result<(), CodegenError> {
+        let mut building = self.plan.tables.iter().enumerate().filter(|(_, table)| table.columns().next().is_some());
+        building.try_for_each(|(id, table)| {
+            self.compiler.prepare(&self.plan, id, self.dispatch[id].get_or_init(|| fast::Dispatch::new(table)))
+        })
+    }
+
+    /// Says that at least this many more bytes will be decoded, which may repay compiling.
+    pub fn expect(&self, bytes: u64) {
+        self.compiler.expect(bytes);
+    }
+
+    /// Whether any table has generated code.
+    pub fn is_compiled(&self) -> bool {
+        self.compiler.has_code()
     }
 
     /// The rows from `start` that make a good batch.
@@ -95,6 +121,7 @@ impl CpuDecoder {
             stage: Stage::with_capacity(input.clone().filter_map(|row| rows.get(row)).map(<[u8]>::len).sum()),
             zeros: Zeros::default(),
             counts: Counts::default(),
+            spare_items: Vec::new(),
             bytes_left: if input.len() == 1 { ROW_BYTES } else { BATCH_BYTES },
         };
         let (mut spans, mut present) = (Vec::with_capacity(input.len()), NullBufferBuilder::new(input.len()));
@@ -105,6 +132,7 @@ impl CpuDecoder {
             present.append(message.is_some());
             spans.push(message.map_or(Ok(Span::EMPTY), |message| batch.stage.push(message)).map_err(too_large)?);
         }
+        self.compiler.note_batch(batch.stage.bytes().len());
         let mut data = batch.rows(&spans, present.finish(), &mut flags).map_err(too_large)?;
 
         let bytes_of = |index: usize| rows.get(input.start + index).unwrap_or_default();

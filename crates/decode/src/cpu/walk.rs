@@ -6,6 +6,7 @@ use arrow_buffer::NullBuffer;
 use protolane_plan::{Field, Kind, Shape, Table, TableId};
 
 use super::column::Builder;
+use super::compiled::{Code, Lanes};
 use super::fast::{BLOCK, Dispatch, Slot, Walk};
 use super::stage::Span;
 use super::{Batch, Flags, Overflow};
@@ -37,6 +38,8 @@ struct Walker<'w, 'a> {
     dispatch: &'a Dispatch,
     depth: u32,
     slots: Vec<Slot>,
+    /// The items that the compiled walk found in this block.
+    items: Vec<u64>,
     flags: &'w mut Flags,
     unlisted: Vec<usize>,
 }
@@ -57,24 +60,46 @@ impl<'a> Batch<'a> {
         let columns = table.columns().map(|(_, field, column)| Builder::new(self, field, column, spans.len()));
         let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
         let slots = vec![Slot::EMPTY; dispatch.fields.len()];
-        let mut walker = Walker { batch: self, table, dispatch, depth, slots, flags, unlisted: Vec::new() };
+        let (code, mut lanes) = (self.decoder.compiler.code(self.plan, id, dispatch, spans.len()), Lanes::EMPTY);
+        let items = std::mem::take(&mut self.spare_items);
+        let mut walker = Walker { batch: self, table, dispatch, depth, slots, items, flags, unlisted: Vec::new() };
         let chunks = present.map(|present| present.inner().bit_chunks());
         let mut masks = chunks.as_ref().map(|chunks| chunks.iter_padded());
         for start in (0..spans.len()).step_by(BLOCK) {
             let block = start..spans.len().min(start + BLOCK);
             let present = masks.as_mut().and_then(Iterator::next).unwrap_or(u64::MAX >> (BLOCK - block.len()));
             if present != 0 {
-                walker.walk_block(&spans[..block.end], start)?;
+                match code {
+                    Some(code) => walker.walk_compiled(code, &mut lanes, &spans[..block.end], start)?,
+                    None => walker.walk_from(&spans[..block.end], start, spans[start].start())?,
+                }
                 walker.flush(&mut columns, block, present)?;
             }
         }
+        walker.batch.spare_items = walker.items;
         Ok(Walked { columns, unlisted: walker.unlisted })
     }
 }
 
 impl Walker<'_, '_> {
-    fn walk_block(&mut self, spans: &[Span], first: usize) -> Result<(), Overflow> {
-        let mut resume = (first, spans[first].start());
+    fn walk_compiled(&mut self, code: &Code, lanes: &mut Lanes, spans: &[Span], first: usize) -> Result<(), Overflow> {
+        let unfinished = code.walk(lanes, &self.batch.stage, &spans[first..], &mut self.slots, &mut self.items);
+        if unfinished == 0 {
+            return Ok(());
+        }
+        let lists = self.slots.iter().enumerate().filter(|(_, slot)| slot.run[0] < slot.run[1]);
+        let counts: Vec<_> = lists.map(|(index, slot)| (index, slot.cells)).collect();
+        set_bits(unfinished)
+            .try_for_each(|lane| self.walk_from(&spans[..=first + lane], first + lane, lanes.position(lane)))?;
+        for (index, counts) in counts {
+            join_items(&mut self.slots[index], &self.items, &counts);
+        }
+        Ok(())
+    }
+
+    /// Walks the messages from `first` on by the table, starting at the position `at`.
+    fn walk_from(&mut self, spans: &[Span], first: usize, at: usize) -> Result<(), Overflow> {
+        let mut resume = (first, at);
         loop {
             let mut walk = Walk::new(self.batch.plan, self.dispatch, self.batch.stage.bytes(), &mut self.slots);
             let Some((message, at)) = walk.run(spans, resume.0, resume.1) else { return Ok(()) };
@@ -98,9 +123,13 @@ impl Walker<'_, '_> {
                 self.flags.extend(set_bits(present & !slot.seen).map(|message| (block.start + message, Verdict::Bad)));
             }
             if let Some(column) = field.column.as_ref().and_then(|_| columns.next()) {
-                column.append(self.batch, slot, block.clone(), present)?;
+                let mut own = std::mem::take(&mut slot.items);
+                let items = if own.is_empty() { &self.items[slot.run[0]..slot.run[1]] } else { &own };
+                column.append(self.batch, slot, items, block.clone(), present)?;
+                own.clear();
+                slot.items = own;
             }
-            (slot.seen, slot.taken) = (0, 0);
+            (slot.seen, slot.taken, slot.run) = (0, 0, [0; 2]);
         }
         Ok(())
     }
@@ -239,6 +268,20 @@ impl Walker<'_, '_> {
             Verdict::Bad => return Err(Stop::Bad),
         }
         Ok(())
+    }
+}
+
+/// Puts the items that both walks found in the order of their messages. `counts` are those of the compiled walk.
+fn join_items(slot: &mut Slot, block_items: &[u64], counts: &[u64; BLOCK]) {
+    if slot.items.is_empty() {
+        return;
+    }
+    let later = std::mem::take(&mut slot.items);
+    let mut sources = [&block_items[slot.run[0]..slot.run[1]], &later];
+    for (&earlier, &all) in counts.iter().zip(&slot.cells) {
+        for (source, count) in sources.iter_mut().zip([earlier, all - earlier]) {
+            slot.items.extend_from_slice(source.split_off(..count as usize).unwrap_or_default());
+        }
     }
 }
 

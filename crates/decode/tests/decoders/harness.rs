@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch, StructArray};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
+use protolane_codegen::{Backend, Limits, Settings};
 use protolane_cuda::{DeviceArray, Stream};
-use protolane_decode::cpu::CpuDecoder;
+use protolane_decode::cpu::{Compile, CpuDecoder};
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
 use protolane_decode::{DecodeError, Decoded, Fault, HostRows, reference};
 use protolane_plan::{Dialect, OnError, Options, Plan, Pool};
@@ -28,13 +29,25 @@ pub fn on_gpu(plan: &Arc<Plan>, stream: &Stream, rows: &GpuRows) -> Result<Decod
     Ok(Decoded { rows: rows.download(stream)?.into(), input, bad_rows, counts })
 }
 
-/// The outcomes of the reference, the CPU decoder, and the GPU decoder from host and from device memory.
-pub fn decode_everywhere(plan: &Arc<Plan>, array: &dyn Array) -> [Outcome; 4] {
+pub const DECODERS: [&str; 6] =
+    ["reference", "table", "compiled", "split and interpreted", "GPU", "GPU from device memory"];
+
+pub fn on_cpu(plan: &Arc<Plan>, compile: Compile, rows: &HostRows) -> Result<Decoded<StructArray>, DecodeError> {
+    let decoder = CpuDecoder::new(plan.clone(), compile);
+    decoder.prepare().unwrap();
+    decoder.decode(rows, 0..rows.len())
+}
+
+/// The outcome of each of [`DECODERS`].
+pub fn decode_everywhere(plan: &Arc<Plan>, array: &dyn Array) -> [Outcome; 6] {
+    let limits = Limits { block: 1 + array.len() % 7, function: 1 + array.len() % 50, fields: 1 + array.len() % 3 };
     let (rows, stream) = (HostRows::new(array).unwrap(), Stream::for_tests());
     let on_device = DeviceArray::upload(&stream, &array.to_data()).unwrap();
     [
         reference::decode(plan, &rows, 0..rows.len()),
-        CpuDecoder::new(plan.clone()).decode(&rows, 0..rows.len()),
+        on_cpu(plan, Compile::Never, &rows),
+        on_cpu(plan, Compile::Always(Settings::new(Backend::Native)), &rows),
+        on_cpu(plan, Compile::Always(Settings { backend: Backend::Interpreter, limits }), &rows),
         on_gpu(plan, &stream, &GpuRows::from_host(rows.clone())),
         on_gpu(plan, &stream, &GpuRows::from_device(on_device).unwrap()),
     ]
@@ -46,8 +59,8 @@ pub fn decode_everywhere(plan: &Arc<Plan>, array: &dyn Array) -> [Outcome; 4] {
 
 /// What all decoders agree on. The counts are the GPU decoder's.
 pub fn decode(plan: &Arc<Plan>, array: &dyn Array) -> Outcome {
-    let [expected, cpu, gpu, gpu_from_device] = decode_everywhere(plan, array);
-    for (name, outcome) in [("CPU", &cpu), ("GPU", &gpu), ("GPU from device memory", &gpu_from_device)] {
+    let [expected, others @ ..] = decode_everywhere(plan, array);
+    for (name, outcome) in DECODERS[1..].iter().zip(&others) {
         match (&expected, outcome) {
             (Ok(expected), Ok(actual)) => {
                 assert_eq!(actual.bad_rows, expected.bad_rows, "bad rows of {name}");
@@ -59,6 +72,7 @@ pub fn decode(plan: &Arc<Plan>, array: &dyn Array) -> Outcome {
             _ => assert_eq!(outcome.as_ref().err(), expected.as_ref().err(), "first bad row of {name}"),
         }
     }
+    let [.., gpu, _] = others;
     gpu
 }
 

@@ -57,7 +57,7 @@ fn valid_rows_in_any_order_decode_alike_and_count_alike() {
                 && plan.tables.iter().all(|table| table.columns().next().is_some());
             if counts_all && decoded.is_ok_and(|decoded| decoded.bad_rows.is_empty()) {
                 let counts = harness::decode_everywhere(plan, rows).map(|outcome| outcome.unwrap().counts);
-                assert_eq!(counts, [counts[0]; 4]);
+                assert_eq!(counts, [counts[0]; 6]);
             }
         },
     );

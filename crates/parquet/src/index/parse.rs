@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use parquet::basic::{CompressionCodec, Type};
+use parquet::basic::{CompressionCodec, Repetition, Type};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
-use parquet::schema::types::ColumnDescriptor;
+use parquet::schema::types::{ColumnDescriptor, Type as SchemaType};
 
 use super::IndexState::{self, Damaged, Stale};
 use super::{ChunkIndex, Encoding, GroupIndex, KEY, MAGIC, PageIndex, Series, UNDESCRIBED, VERSION};
@@ -53,13 +53,29 @@ pub fn parse(stored: &[u8], pointer: &Pointer, metadata: &ParquetMetaData) -> Re
     let size = snap::raw::decompress_len(compressed).map_err(|_| Damaged)?;
     require(size as u64 <= MOST_SNAPPY_RATIO * compressed.len() as u64, Damaged)?;
     let records = snap::raw::Decoder::new().decompress_vec(compressed).map_err(|_| Damaged)?;
-    let mut parser = Parser { rest: &records, pages_end: pointer.extent.start };
+    let mut own_lists = Vec::new();
+    metadata.file_metadata().schema().get_fields().iter().for_each(|field| count_own_lists(field, 0, &mut own_lists));
+    let mut parser = Parser { rest: &records, own_lists, pages_end: pointer.extent.start };
     let groups = (0..metadata.num_row_groups()).map(|group| parser.group(metadata, group)).collect::<Result<_>>()?;
     require(parser.rest.is_empty(), Stale).map(|()| groups)
 }
 
+/// For each leaf, the lists that it is the first leaf of. `above` counts those so far, if `field` is a first child.
+fn count_own_lists(field: &SchemaType, above: usize, counts: &mut Vec<usize>) {
+    let own = above + usize::from(field.get_basic_info().repetition() == Repetition::REPEATED);
+    if field.is_primitive() {
+        return counts.push(own);
+    }
+    field
+        .get_fields()
+        .iter()
+        .enumerate()
+        .for_each(|(at, child)| count_own_lists(child, if at == 0 { own } else { 0 }, counts));
+}
+
 struct Parser<'a> {
     rest: &'a [u8],
+    own_lists: Vec<usize>,
     /// No page may pass this offset.
     pages_end: u64,
 }
@@ -114,6 +130,7 @@ impl Parser<'_> {
         for (column, chunk) in footer.columns().iter().enumerate() {
             let encoding = match self.bytes()? {
                 [UNDESCRIBED] => {
+                    above.truncate(1);
                     group.chunks.push(None);
                     continue;
                 }
@@ -122,6 +139,8 @@ impl Parser<'_> {
                 [3] => Encoding::Deltas,
                 _ => return Err(Damaged),
             };
+            // The leaves of a list must share its series, or their arrays could differ in length.
+            require(self.rest.first().map(|&lists| lists.into()) == Some(self.own_lists[column]), Stale)?;
             let offsets = page_indexes.offset_index(column).ok_or(Stale)?;
             adopt_shared_facts(&mut group, chunk, offsets)?;
             let chunk = self.chunk(encoding, &group, chunk, offsets, &mut above)?;

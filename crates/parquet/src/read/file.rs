@@ -8,6 +8,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use protolane_cuda::{DeviceBuffer, Stream};
 
+use super::intervals::with_raw_intervals;
 use super::source::Cursor;
 use super::{IndexState, ReadError, Result, Source, guarded};
 use crate::index::{self, GroupIndex, Pointer};
@@ -46,7 +47,9 @@ impl ParquetFile {
             Ok((metadata, index)) => (metadata, Ok(Arc::new(index))),
             Err(state) => (plain, Err(state)),
         };
-        let footer = guarded(|| ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new()))?;
+        let footer = guarded(|| {
+            ArrowReaderMetadata::try_new(Arc::new(with_raw_intervals(metadata)?), ArrowReaderOptions::new())
+        })?;
         let schema = index::without_pointer((**footer.schema()).clone());
         Ok(Self { whole, footer, schema, index, group_starts: group_starts.into(), resident: None })
     }

@@ -9,6 +9,7 @@ mod describe;
 mod file;
 pub(crate) mod gpu;
 mod host;
+mod intervals;
 mod plan;
 mod sizes;
 mod source;
@@ -50,5 +51,13 @@ pub type Result<T> = std::result::Result<T, ReadError>;
 
 /// Runs a step of the `parquet` crate, which may panic on a damaged file.
 pub(crate) fn guarded<T, E: ToString>(step: impl FnOnce() -> std::result::Result<T, E>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(step)).map_err(|_| ReadError::file("the file is damaged"))?.map_err(ReadError::file)
+    catch_unwind(AssertUnwindSafe(step))
+        .map_err(|panic| {
+            let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            ReadError::File(format!(
+                "the file is damaged, or has what the `parquet` crate cannot read ({})",
+                cause.unwrap_or("no reason given")
+            ))
+        })?
+        .map_err(ReadError::file)
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use protolane_cuda::Slab;
 
@@ -191,8 +192,19 @@ pub fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
 pub fn estimate(group: &RowGroupMetaData, leaves: impl Iterator<Item = usize>, rows: usize) -> usize {
     let bytes = leaves.map(|leaf| {
         let chunk = group.column(leaf);
-        let decoded =
-            i128::from(chunk.num_values()) * 8 + i128::from(chunk.unencoded_byte_array_data_bytes().unwrap_or(0));
+        // Without size statistics, each value is taken to be an average entry of the chunk's dictionary.
+        let distinct =
+            chunk.statistics().and_then(|statistics| statistics.distinct_count_opt()).filter(|&count| count > 0);
+        let (values, entry) = (
+            i128::from(chunk.num_values()),
+            distinct.map_or(0, |count| i128::from(chunk.uncompressed_size()) / i128::from(count)),
+        );
+        let strings = if chunk.column_type() == Type::BYTE_ARRAY {
+            chunk.unencoded_byte_array_data_bytes().map_or(values * entry, i128::from)
+        } else {
+            0
+        };
+        let decoded = values * 8 + strings;
         decoded.max(chunk.uncompressed_size().into()).clamp(0, 1 << 48)
     });
     (bytes.sum::<i128>() as f64 * rows as f64 / group.num_rows().max(1) as f64).min(2f64.powi(56)).ceil() as usize

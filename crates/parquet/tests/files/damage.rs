@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{Array, ArrayRef, Int64Array, ListArray, RecordBatch, StructArray};
+use arrow_buffer::OffsetBuffer;
+use arrow_schema::{DataType, Field};
 use bytes::Bytes;
 use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
@@ -204,4 +206,22 @@ fn what_is_not_parquet_is_refused() {
     for bytes in [Bytes::new(), file.slice(..file.len() - 1), file.slice(file.len() - 20..)] {
         assert!(matches!(ParquetFile::open(Arc::new(bytes)), Err(ReadError::File(_))));
     }
+}
+
+#[test]
+fn a_leaf_may_not_bring_its_own_counts_for_a_shared_list() {
+    let field = |name| Arc::new(Field::new(name, DataType::Int64, false));
+    let pairs = StructArray::from(
+        ["a", "b"].map(|name| (field(name), Arc::new(Int64Array::from(vec![7])) as ArrayRef)).to_vec(),
+    );
+    let item = Arc::new(Field::new("item", pairs.data_type().clone(), false));
+    let lists: ArrayRef = Arc::new(ListArray::new(item, OffsetBuffer::from_lengths([1]), Arc::new(pairs), None));
+    let file = write(&RecordBatch::try_from_iter([("l", lists)]).unwrap(), &settings(1, 1), 1);
+    let mut records = records(&file);
+    // The second chunk is as long as the first without its series of one interval.
+    let second = records.len() - (records.len() - 4) / 2;
+    assert_eq!(records[second..second + 2], [3, 0]);
+    records.splice(second + 1..second + 2, [1, 1]);
+    let wrong = resealed(&file, &file[..index_extent(&file).start], &records, 1);
+    assert_eq!(plan(&wrong, &Request::default()).file().index_state(), IndexState::Stale);
 }

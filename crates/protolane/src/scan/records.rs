@@ -11,7 +11,7 @@ use protolane_io::Chunk;
 use protolane_parquet::Column;
 
 use super::{Scan, hints};
-use crate::batches::{Columns, Engine};
+use crate::batches::{Batcher, Columns};
 use crate::error::{IntoError, Public};
 use crate::output::Table;
 use crate::{BadRow, Batch, Decoder, Error, ErrorKind, OnError, Result, Rows};
@@ -21,16 +21,16 @@ pub(super) struct Current {
     chunk: Chunk,
     /// The records as they came, and with the damaged ones made null for the decoder.
     records: Option<(HostRows, ArrayRef)>,
-    /// The rows from here on have not been given to an engine.
+    /// The rows from here on have not been given to a batcher.
     next: usize,
     /// Decodes the rows from its start, and leaves off before a damaged one when that is to end the scan.
-    engine: Option<(usize, Engine)>,
+    batcher: Option<(usize, Batcher)>,
 }
 
 impl Current {
     pub fn new(mut chunk: Chunk, record_limit: usize) -> Result<Self> {
         let Some(array) = chunk.records.clone() else {
-            return Ok(Self { chunk, records: None, next: 0, engine: None });
+            return Ok(Self { chunk, records: None, next: 0, batcher: None });
         };
         let rows = HostRows::new(&array).public()?;
         if chunk.offsets.is_empty() {
@@ -47,7 +47,7 @@ impl Current {
                     .public()?
             }
         };
-        Ok(Self { chunk, records: Some((rows, array)), next: 0, engine: None })
+        Ok(Self { chunk, records: Some((rows, array)), next: 0, batcher: None })
     }
 
     fn bytes(&self, index: usize) -> &[u8] {
@@ -93,7 +93,7 @@ impl Scan {
     pub(super) fn next_of(&mut self, current: &mut Current) -> Result<Option<Table>> {
         loop {
             if let Some((first, outcome)) =
-                current.engine.as_mut().and_then(|(first, engine)| Some((*first, engine.next()?)))
+                current.batcher.as_mut().and_then(|(first, batcher)| Some((*first, batcher.next()?)))
             {
                 return match outcome {
                     Ok(batch) => self.finish(current, first, batch).map(Some),
@@ -116,7 +116,7 @@ impl Scan {
                 Some(damaged) => len = len.min(damaged - first),
                 None => {}
             }
-            current.engine = Some((first, decoder.engine(Rows::Host(&array.slice(first, len)), self.gpu.clone())?));
+            current.batcher = Some((first, decoder.batcher(Rows::Host(&array.slice(first, len)), self.gpu.clone())?));
             current.next += len;
         }
     }
@@ -132,7 +132,7 @@ impl Scan {
         Ok(Table { columns: columns.map(|column| Column::Host(column.slice(first, len))).collect(), rows: len })
     }
 
-    /// Adds the kept columns and the flag to a batch of an engine that started at row `first` of the chunk.
+    /// Adds the kept columns and the flag to a batch of a batcher that started at row `first` of the chunk.
     fn finish(&mut self, current: &Current, first: usize, batch: Batch<Columns>) -> Result<Table> {
         let (start, len) = (first + batch.input_rows().start, batch.input_rows().len());
         let damaged: Vec<usize> = current.damaged_from(start).take_while(|&row| row < start + len).collect();
