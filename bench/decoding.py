@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import statistics
 import subprocess
 import tempfile
 import time
@@ -32,14 +33,28 @@ def ptars_gbps(bench: Bench, name: str) -> float:
     return sum(map(len, rows)) / median_seconds(lambda: handler.array_to_record_batch(array)) / 1e9
 
 
+def clickhouse_gbps(bench: Bench, name: str) -> float:
+    """ClickHouse reads a `.proto` file, which `otlp` lacks. It is measured if `chdb` is installed."""
+    if name == "otlp" or importlib.util.find_spec("chdb") is None:
+        return float("nan")
+    import chdb
+
+    schema = f"{Path(__file__).resolve().parent}/protos/{name}.proto:{workloads.MESSAGES[name].split('.')[-1]}"
+    settings = f"format_schema = '{schema}', max_threads = 1, input_format_parallel_parsing = 0"
+    query = f"select * from file('{bench.records(name)}', Protobuf) settings {settings} format Null"
+    return bench.records(name).stat().st_size / median_seconds(lambda: chdb.query(query), runs=3) / 1e9
+
+
 def cpu_decode(bench: Bench) -> None:
-    has_ptars = importlib.util.find_spec("ptars") is not None
-    rows: list[list[str | float]] = []
+    """Each program keeps its best of three rounds, since a shared machine's speed drifts."""
+    rows = []
     for name in NAMES:
-        ours, theirs = bench.gbps(name, "cpu"), ptars_gbps(bench, name) if has_ptars else float("nan")
-        rows.append([name, ours, theirs, ours / theirs, bench.gbps(name, "cores")])
-    title = "CPU decode, GB/s" + ("" if has_ptars else " (ptars skipped: it is not installed)")
-    table(title, ["workload", "one core", "ptars", "ratio", f"{os.cpu_count()} cores"], rows)
+        rounds = [(bench.gbps(name, "cpu"), ptars_gbps(bench, name), clickhouse_gbps(bench, name)) for _ in range(3)]
+        ours, *peers = map(max, zip(*rounds, strict=True))
+        rows.append((name, ours, *peers, ours / max(peers), bench.gbps(name, "cores")))
+    mean = statistics.geometric_mean(row[-2] for row in rows)
+    header = ["workload", "one core", "ptars", "ClickHouse", "times the faster", f"{os.cpu_count()} cores"]
+    table(f"CPU decode, GB/s; {mean:.2f} times the faster peer as a geometric mean", header, rows)
     whole, two = bench.gbps("wide", "cpu"), bench.gbps("wide", "cpu", "--select", "record_id,string_190")
     table("CPU decode of wide, one core, GB/s", ["all fields", "two fields", "ratio"], [[whole, two, two / whole]])
 

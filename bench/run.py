@@ -11,6 +11,7 @@ import argparse
 import subprocess
 from pathlib import Path
 
+import compiling
 import decoding
 import reading
 import writing
@@ -19,6 +20,9 @@ from harness import ROOT, Bench
 SUITES = {
     "gpu-decode": decoding.gpu_decode,
     "cpu-decode": decoding.cpu_decode,
+    "engines": compiling.engines,
+    "compile-time": compiling.compile_time,
+    "encode": compiling.encode,
     "fragments": decoding.fragments,
     "bad-rows": decoding.bad_rows,
     "maps": decoding.large_maps,

@@ -2,11 +2,12 @@
 
 import os
 import random
+from pathlib import Path
 
 import pytest
 from generate import random_rows, random_schema
 from google.protobuf import __version__ as protobuf_version
-from harness import compile_proto, convert, load, proto, records
+from harness import compile_proto, convert, load, proto, records, run
 from oracle import Oracle, check
 from wire import field
 
@@ -22,7 +23,13 @@ CONFORMANCE = [
 
 def compare(schema, cls, rows, oracle, output="out.parquet"):
     flags = ["--schema", schema, "--message", cls.DESCRIPTOR.full_name, "--on-error", "null", *oracle.flags()]
-    return check(convert(records(rows), *flags, output=output), cls, rows, oracle)
+    good = check(convert(records(rows), *flags, "--engine", "compiled", output=output), cls, rows, oracle)
+    compiled = Path(output).read_bytes()
+    portable = {"PROTOLANE_PORTABLE": "1"}
+    for engine, env in [("table", None), ("compiled", portable)]:
+        run("convert", "in.bin", *flags, "--engine", engine, "-o", output, "--force", env=env)
+        assert Path(output).read_bytes() == compiled, engine
+    return good
 
 
 def random_options(rng):

@@ -52,6 +52,9 @@ pub enum Command {
     /// Print records as JSON lines
     #[command(after_help = CAT_EXAMPLES)]
     Cat(Cat),
+    /// Encode the rows of Parquet or Arrow files as protobuf records
+    #[command(after_help = "Example:\n  protolane encode clicks.parquet --schema click.proto -o clicks.bin")]
+    Encode(Encode),
     /// Show a message's columns, without data
     #[command(after_help = "Example:\n  protolane schema --schema shop.proto --message Order --select id,items.sku")]
     Schema(ShowSchema),
@@ -139,6 +142,39 @@ pub struct Bench {
 }
 
 #[derive(Args)]
+pub struct Encode {
+    /// Parquet or Arrow files, folders, globs, or - for standard input
+    #[arg(required = true, value_name = "INPUT", value_hint = ValueHint::AnyPath)]
+    pub inputs: Vec<PathBuf>,
+    /// The file to write
+    #[arg(short, long, value_hint = ValueHint::FilePath)]
+    pub output: PathBuf,
+    /// Replace the output if it exists
+    #[arg(long)]
+    pub force: bool,
+    /// A .proto file or a descriptor set
+    #[arg(long, value_name = "FILE")]
+    pub schema: PathBuf,
+    /// Also look for imports under this folder
+    #[arg(short = 'I', long = "include", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub includes: Vec<PathBuf>,
+    /// The records' message, by full or unique short name; optional if there is only one
+    #[arg(long, value_name = "NAME")]
+    pub message: Option<String>,
+    /// How records are laid end to end [default: delimited, or tfrecord for a .tfrecord file]
+    #[arg(long, value_parser = one_of::<Framing>(FRAMINGS))]
+    pub framing: Option<Framing>,
+    /// Leave out columns that are not fields of the message
+    #[arg(long)]
+    pub ignore_extra_columns: bool,
+    /// Write the run's counts and times to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub resources: Resources,
+}
+
+#[derive(Args)]
 pub struct Inspect {
     /// A Parquet file, from any writer
     pub file: PathBuf,
@@ -160,6 +196,8 @@ pub enum Stage {
     Read,
     /// Records to a Parquet file, from host memory to host memory
     Convert,
+    /// Arrow columns to records, on the CPU
+    Encode,
 }
 
 const FRAMINGS: [&str; 6] = ["delimited", "single", "u32be", "u32le", "grpc", "tfrecord"];

@@ -7,12 +7,14 @@ use arrow_array::types::UInt8Type;
 use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray, builder::LargeBinaryBuilder};
 use arrow_schema::{Schema, SchemaRef};
 use clap::ValueEnum;
-use protolane::{Decoder, Device, Engine, Gpu, GpuArray, ParquetFile, ParquetOptions, ParquetWriter, ReadOptions};
+use protolane::{
+    Decoder, Device, Encoder, Engine, Gpu, GpuArray, ParquetFile, ParquetOptions, ParquetWriter, ReadOptions,
+};
 use protolane_io::{Limits, Progress, Records, find_inputs};
 use serde_json::json;
 
 use crate::args::{Bench, Stage};
-use crate::{BAD_DATA, Failure, Outcome, print};
+use crate::{BAD_DATA, Failure, Outcome, print, report};
 
 /// A stage runs at least this often after its warm-up, and then until it has had this much time.
 const LEAST_RUNS: usize = 5;
@@ -46,13 +48,27 @@ pub fn run(args: &Bench) -> Outcome {
         let subject = Subject { decoder, gpu, options, records: &records };
         for &stage in Stage::value_variants().iter().filter(|stage| args.stage.is_empty() || args.stage.contains(stage))
         {
+            let mut engine = None;
             let (bytes, seconds) = match stage {
                 Stage::Decode => (records.values().len(), subject.decode()?),
                 Stage::Write => subject.write()?,
                 Stage::Read => subject.read(args.from_host)?,
                 Stage::Convert => (records.values().len(), subject.convert()?),
+                Stage::Encode if gpu.is_some() => continue,
+                Stage::Encode => match subject.encode(args) {
+                    Ok((own, bytes, seconds)) => {
+                        engine = Some(own);
+                        (bytes, seconds)
+                    }
+                    // Some options give columns that cannot be encoded, which should not hide the other figures.
+                    Err(failure) if args.stage.is_empty() => {
+                        report(&format!("skipped encode: {}", failure.message));
+                        continue;
+                    }
+                    Err(failure) => return Err(failure),
+                },
             };
-            let engine = if gpu.is_some() { Engine::Table } else { subject.decoder.engine() };
+            let engine = engine.unwrap_or(if gpu.is_some() { Engine::Table } else { subject.decoder.engine() });
             figures.push(Figure { stage, device, engine, bytes, seconds });
         }
     }
@@ -156,6 +172,23 @@ impl Subject<'_> {
             plan.queue_on(gpu)?.collect::<protolane::Result<Vec<_>>>()?.iter().try_for_each(|batch| batch.wait())
         });
         Ok((bytes, seconds?))
+    }
+
+    /// Gives the engine and the protobuf bytes too.
+    fn encode(&self, args: &Bench) -> Outcome<(Engine, usize, f64)> {
+        let schema = protolane::Schema::from_file_with_includes(
+            args.mapping.schema.clone().unwrap_or_default(),
+            &args.mapping.includes,
+        )?;
+        let encoder =
+            args.mapping.message.iter().fold(Encoder::builder(&schema), |encoder, name| encoder.message(name));
+        let (encoder, batches, mut bytes) = (encoder.engine(args.resources.engine).build()?, self.decoded()?.0, 0);
+        let seconds = median_seconds(|| {
+            bytes =
+                batches.iter().map(|batch| Ok(encoder.encode(batch)?.values().len())).sum::<protolane::Result<_>>()?;
+            Ok(())
+        })?;
+        Ok((encoder.engine(), bytes, seconds))
     }
 
     fn convert(&self) -> Outcome<f64> {

@@ -1,15 +1,15 @@
-//! `convert` and `cat`.
+//! `convert`, `cat` and `encode`.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressStyle};
-use protolane::{Output, Scan, ScanBuilder, ScanHandle, Stats};
+use protolane::{Encoder, Output, Scan, ScanBuilder, ScanHandle, Schema, Stats};
 use protolane_io::{AtomicFile, IoError, find_inputs, is_same_file};
 use serde_json::json;
 
-use crate::args::{Cat, Convert, Source};
+use crate::args::{Cat, Convert, Encode, Resources, Source};
 use crate::{INTERRUPTED, Outcome, report};
 
 pub fn convert(args: &Convert) -> Outcome {
@@ -17,7 +17,7 @@ pub fn convert(args: &Convert) -> Outcome {
     let output = Output::new(&args.output)
         .replace(args.force)
         .parquet(args.parquet.options().device(args.source.resources.device));
-    let stats_file = stats_file(&args.source, Some(&args.output))?;
+    let stats_file = source_stats_file(&args.source, Some(&args.output))?;
     let scan = open(scan_builder(&args.source, args.force)?)?;
     let bar = progress_bar(scan.handle());
     let stats = scan.write_to(&output);
@@ -29,18 +29,38 @@ pub fn convert(args: &Convert) -> Outcome {
 
 pub fn cat(args: &Cat) -> Outcome {
     let started = Instant::now();
-    let stats_file = stats_file(&args.source, None)?;
+    let stats_file = source_stats_file(&args.source, None)?;
     let scan = open(scan_builder(&args.source, args.force)?.limit(args.limit.unwrap_or(u64::MAX)))?;
     conclude(&scan.write_json_lines(std::io::stdout())?, stats_file, started)
+}
+
+pub fn encode(args: &Encode) -> Outcome {
+    let started = Instant::now();
+    use_threads(&args.resources);
+    let encoder = Encoder::builder(&Schema::from_file_with_includes(&args.schema, &args.includes)?);
+    let encoder = args.message.iter().fold(encoder, |encoder, name| encoder.message(name));
+    let encoder = encoder.ignore_extra_columns(args.ignore_extra_columns).engine(args.resources.engine).build()?;
+    let stats_file = stats_file(args.stats.as_ref(), &args.inputs, [&args.output, &args.schema])?;
+    let scan = open(Scan::builder(&args.inputs).device(args.resources.device))?;
+    let bar = progress_bar(scan.handle());
+    let stats = scan.encode_to(&encoder, &Output::new(&args.output).replace(args.force), args.framing);
+    bar.finish_and_clear();
+    let stats = stats?;
+    report(&summary(&stats, &args.output, started.elapsed()));
+    conclude(&stats, stats_file, started)
+}
+
+fn use_threads(resources: &Resources) {
+    if let Some(threads) = resources.threads {
+        // This fails only when the pool exists already, and nothing has used it yet.
+        let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+    }
 }
 
 fn scan_builder(source: &Source, force: bool) -> Outcome<ScanBuilder> {
     let mut scan =
         Scan::builder(&source.inputs).keep(&source.keep).replace_rejects(force).device(source.resources.device);
-    if let Some(threads) = source.resources.threads {
-        // This fails only when the pool exists already, and nothing has used it yet.
-        let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-    }
+    use_threads(&source.resources);
     if let Some(decoder) = source.mapping.builder()? {
         scan = scan.decoder(decoder.device(source.resources.device).engine(source.resources.engine).build()?);
     }
@@ -93,13 +113,23 @@ fn summary(stats: &Stats, output: &Path, elapsed: Duration) -> String {
     format!("wrote {rows} to {} ({size}) in {seconds:.2} s on {}{met}", output.display(), stats.device)
 }
 
+fn source_stats_file(source: &Source, output: Option<&PathBuf>) -> Outcome<Option<(AtomicFile, PathBuf)>> {
+    stats_file(
+        source.stats.as_ref(),
+        &source.inputs,
+        output.into_iter().chain(&source.rejects).chain(&source.mapping.schema),
+    )
+}
+
 /// Starts the file of `--stats` before the work, so that a bad path costs nothing. It replaces no other file of the run.
-fn stats_file(source: &Source, output: Option<&PathBuf>) -> Outcome<Option<(AtomicFile, PathBuf)>> {
-    let Some(path) = &source.stats else { return Ok(None) };
-    let inputs = find_inputs(&source.inputs)?;
-    let mut others =
-        inputs.iter().flat_map(|input| &input.path).chain(output).chain(&source.rejects).chain(&source.mapping.schema);
-    if others.any(|other| is_same_file(path, other)) {
+fn stats_file<'a>(
+    path: Option<&PathBuf>,
+    inputs: &[PathBuf],
+    others: impl IntoIterator<Item = &'a PathBuf>,
+) -> Outcome<Option<(AtomicFile, PathBuf)>> {
+    let Some(path) = path else { return Ok(None) };
+    let is_taken = |other: &PathBuf| is_same_file(path, other);
+    if find_inputs(inputs)?.iter().flat_map(|input| &input.path).any(is_taken) || others.into_iter().any(is_taken) {
         return Err(IoError::Usage(format!("--stats {} is also an input or another output", path.display())).into());
     }
     Ok(Some((AtomicFile::create(path, true)?, path.clone())))

@@ -73,6 +73,7 @@ fn run() -> Outcome {
     match Cli::parse().command {
         Command::Convert(args) => convert::convert(&args),
         Command::Cat(args) => convert::cat(&args),
+        Command::Encode(args) => convert::encode(&args),
         Command::Schema(args) => schema::show(&args),
         Command::Inspect(args) => inspect::show(&args),
         Command::Bench(args) => bench::run(&args),

@@ -20,6 +20,7 @@ use std::ops::{AddAssign, Range};
 pub use fault::{Cause, Fault};
 use protolane_cuda::DeviceError;
 pub use rows::HostRows;
+pub use validate::is_well_formed;
 
 /// Some consecutive input rows, decoded.
 #[derive(Debug)]

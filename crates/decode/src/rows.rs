@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BinaryViewArray};
-use arrow_buffer::{Buffer, NullBuffer, ScalarBuffer};
+use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, ScalarBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
@@ -94,14 +94,56 @@ impl HostRows {
         }
     }
 
+    /// When no row is null and little lies between them: the bytes around `rows`, and the start and size of each there.
+    pub(crate) fn neighbours<S>(
+        &self,
+        rows: Range<usize>,
+        span: impl Fn(usize, usize) -> S,
+    ) -> Option<(&[u8], Vec<S>)> {
+        fn gapless<O: ArrowNativeType, S>(offsets: &[O], span: impl Fn(usize, usize) -> S) -> (Range<usize>, Vec<S>) {
+            let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+            let spans = offsets
+                .windows(2)
+                .map(|ends| span(ends[0].as_usize() - first, ends[1].as_usize() - ends[0].as_usize()));
+            (first..last, spans.collect())
+        }
+        const FRAME_BYTES: usize = 32;
+        let (extent, spans) = match &self.layout {
+            _ if self.nulls.is_some() => return None,
+            Layout::Offsets(_, offsets) => gapless(&offsets[rows.start..=rows.end], span),
+            Layout::LargeOffsets(_, offsets) => gapless(&offsets[rows.start..=rows.end], span),
+            Layout::Spans(_, starts, sizes) => {
+                let each = starts[rows.clone()]
+                    .iter()
+                    .zip(&sizes[rows])
+                    .map(|(&start, &size)| (start as usize, size as usize));
+                let (first, last) =
+                    (each.clone().map(|row| row.0).min()?, each.clone().map(|row| row.0 + row.1).max()?);
+                if last - first > each.clone().map(|row| row.1 + FRAME_BYTES).sum() {
+                    return None;
+                }
+                (first..last, each.map(|(start, size)| span(start - first, size)).collect())
+            }
+            Layout::Views(_) => return None,
+        };
+        Some((&self.buffer()?[extent], spans))
+    }
+
     /// The rows from `start` that fit both limits, and at least one.
     pub(crate) fn fitting(&self, start: usize, most_rows: usize, most_bytes: usize) -> Range<usize> {
-        let mut bytes = 0;
-        let candidates = start..self.len.min(start + most_rows.max(1));
-        let fitting = candidates.take_while(|&row| {
+        fn within<O: ArrowNativeType>(offsets: &[O], most_bytes: usize) -> usize {
+            offsets[1..].partition_point(|end| end.as_usize() - offsets[0].as_usize() <= most_bytes)
+        }
+        let (end, mut bytes) = (self.len.min(start + most_rows.max(1)), 0);
+        let fits = |&row: &usize| {
             bytes += self.get(row).map_or(0, <[u8]>::len);
-            bytes <= most_bytes || row == start
-        });
-        start..start + fitting.count()
+            bytes <= most_bytes
+        };
+        let count = match &self.layout {
+            Layout::Offsets(_, offsets) => within(&offsets[start..=end], most_bytes),
+            Layout::LargeOffsets(_, offsets) => within(&offsets[start..=end], most_bytes),
+            _ => (start..end).take_while(fits).count(),
+        };
+        start..end.min(start + count.max(1))
     }
 }

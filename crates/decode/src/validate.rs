@@ -32,6 +32,11 @@ pub fn is_always_unsure(table: &Table) -> bool {
     table.shape == Shape::Json || (matches!(table.shape, Shape::Time(_)) && table.fields[0].kind == Kind::Sint64)
 }
 
+/// Whether `bytes` parse as a message of `table`.
+pub fn is_well_formed(plan: &Plan, table: TableId, bytes: &[u8]) -> bool {
+    message(plan, table, bytes, 0..bytes.len(), 0) != Verdict::Bad
+}
+
 /// Checks the message in `bytes[range]`, which lies `depth` levels below the root.
 pub fn message(plan: &Plan, table: TableId, bytes: &[u8], range: Range<usize>, depth: u32) -> Verdict {
     if depth > MAX_DEPTH {

@@ -53,6 +53,31 @@ impl fmt::Display for Framing {
     }
 }
 
+/// Writes a record in its frame. It must be under 2 GiB.
+pub fn write_record(framing: Framing, record: &[u8], out: &mut impl std::io::Write) -> std::io::Result<()> {
+    let length = record.len() as u32;
+    match framing {
+        Framing::Single => {}
+        Framing::Delimited => {
+            let size = (length | 1).ilog2() as usize / 7 + 1;
+            out.write_all(
+                &std::array::from_fn::<_, 5, _>(|at| (length >> (7 * at)) as u8 & 0x7f | u8::from(at + 1 < size) << 7)
+                    [..size],
+            )?
+        }
+        Framing::U32Be => out.write_all(&length.to_be_bytes())?,
+        Framing::U32Le => out.write_all(&length.to_le_bytes())?,
+        Framing::Grpc => out.write_all(&u64::from(length).to_be_bytes()[3..])?,
+        Framing::TfRecord => {
+            let length = u64::from(length).to_le_bytes();
+            return [&length, &masked_crc(&length)[..], record, &masked_crc(record)]
+                .iter()
+                .try_for_each(|part| out.write_all(part));
+        }
+    }
+    out.write_all(record)
+}
+
 /// What the first bytes of a frame say.
 pub(crate) struct Frame {
     header: usize,

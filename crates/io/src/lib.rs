@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 pub use atomic::{AtomicFile, is_same_file};
-pub use framing::{Framing, fitting_framing};
+pub use framing::{Framing, fitting_framing, write_record};
 pub use inputs::{Input, find_inputs};
 pub use json::write_json_lines;
 use protolane_cuda::{DeviceArray, DeviceError};

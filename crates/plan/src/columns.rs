@@ -93,6 +93,7 @@ pub(crate) fn placeholder(rules: &Rules) -> Option<Field> {
         number: 0,
         kind,
         repeated: false,
+        packed: false,
         required: false,
         implicit: false,
         strict: false,

@@ -14,6 +14,15 @@ use crate::*;
 impl Plan {
     /// Plans the decoding of the message that `options` names.
     pub fn new(pool: &Pool, options: &Options) -> Result<Self, PlanError> {
+        Self::expand(pool, options, true)
+    }
+
+    /// A plan with no columns, whose tables describe a message and all that it may hold, to any depth.
+    pub fn without_columns(pool: &Pool, message: Option<String>) -> Result<Self, PlanError> {
+        Self::expand(pool, &Options { message, ..Options::default() }, false)
+    }
+
+    fn expand(pool: &Pool, options: &Options, has_columns: bool) -> Result<Self, PlanError> {
         let rules = Rules::new(options)?;
         let message = pool.find_root(options.message.as_deref())?;
         if pool.messages[message].is_message_set {
@@ -21,7 +30,11 @@ impl Plan {
         }
         let mut builder = Builder { pool, rules: &rules, state: State::default() };
         let place = Place { level: 0, selection: &Selection::parse(&options.select)?, nullable: true };
-        let root = builder.building_table(message, Shape::Struct, place)?;
+        let root = if has_columns {
+            builder.building_table(message, Shape::Struct, place)?
+        } else {
+            builder.validating_table(message)
+        };
         let mut types = HashMap::new();
         if rules.any_as_json {
             types
@@ -337,6 +350,7 @@ impl<'a> Builder<'a> {
             number: declared.number,
             kind: declared.kind,
             repeated: declared.repeated,
+            packed: declared.packed,
             required: declared.required,
             implicit: declared.implicit,
             strict: false,
@@ -367,7 +381,12 @@ impl<'a> Builder<'a> {
             values.dedup_by_key(|value| value.0);
             let unlisted_prefix =
                 if spark { format!("UNKNOWN_ENUM_VALUE_{}_", short_name(&declared.name)) } else { String::new() };
-            enums.push(Enumeration { name: declared.name.clone(), values, unlisted_prefix });
+            enums.push(Enumeration {
+                name: declared.name.clone(),
+                values,
+                declared: declared.values.clone(),
+                unlisted_prefix,
+            });
             enums.len() - 1
         })
     }

@@ -175,6 +175,8 @@ pub struct Field {
     pub kind: Kind,
     /// Whether it is a list or a map.
     pub repeated: bool,
+    /// Whether an encoder writes its values as one run.
+    pub packed: bool,
     /// Whether its absence makes the row bad.
     pub required: bool,
     /// Whether zero and absent are the same thing.
@@ -261,6 +263,8 @@ pub struct Enumeration {
     pub name: String,
     /// Each number with its first name, in order of number.
     pub values: Vec<(i32, String)>,
+    /// Every name with its number, aliases too.
+    pub declared: Vec<(i32, String)>,
     /// An unlisted value is named by this prefix and its number.
     pub unlisted_prefix: String,
 }

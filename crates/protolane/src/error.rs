@@ -5,6 +5,7 @@ use std::fmt;
 use protolane_codegen::CodegenError;
 use protolane_cuda::DeviceError;
 use protolane_decode::{DecodeError, Fault};
+use protolane_encode::EncodeError;
 use protolane_io::IoError;
 use protolane_parquet::WriteError;
 use protolane_plan::PlanError;
@@ -52,6 +53,17 @@ impl Error {
         Self::new(ErrorKind::Usage, message)
     }
 
+    /// For a value that cannot be encoded, and so has no byte offset.
+    pub(crate) fn misfit(bad: BadRow) -> Self {
+        let file = bad.file.as_ref().map(|file| format!("{file}: ")).unwrap_or_default();
+        let field = if bad.path.is_empty() { String::new() } else { format!(", field {}", bad.path) };
+        Self {
+            kind: ErrorKind::Data,
+            message: format!("{file}row {}{field}: {}", bad.row, bad.cause),
+            bad_row: Some(Box::new(bad)),
+        }
+    }
+
     /// Adds a line that leads to the fix.
     pub(crate) fn with_hint(self, hint: Option<impl fmt::Display>) -> Self {
         match hint {
@@ -81,7 +93,7 @@ pub struct BadRow {
     pub row: u64,
     /// Where its frame starts in the file, after decompression.
     pub file_offset: Option<u64>,
-    /// The position in the row of the field at fault, or of the message that lacks something.
+    /// The position in the row of the field at fault, or of the message that lacks something. 0 when encoding.
     pub offset: usize,
     /// The field's dotted path. It is empty at the root, and ends in `#` and a number for an unknown field.
     pub path: String,
@@ -158,6 +170,18 @@ impl IntoError for DecodeError {
             Self::TooLarge(_) => Error::new(ErrorKind::Data, self).with_hint(Some("--select decodes fewer columns")),
             Self::Input(_) => Error::usage(self),
             Self::Disagreement(_) => Error::new(ErrorKind::Internal, self),
+        }
+    }
+}
+
+impl IntoError for EncodeError {
+    fn into_error(self) -> Error {
+        match self {
+            Self::Usage(_) => Error::usage(self),
+            Self::Misfit { row, path, cause } => {
+                Error::misfit(BadRow { file: None, row: row as u64, file_offset: None, offset: 0, path, cause })
+            }
+            Self::Codegen(error) => error.into_error(),
         }
     }
 }

@@ -28,12 +28,14 @@
 //! # Ok::<(), protolane::Error>(())
 //! ```
 //!
+//! An [`Encoder`] turns columns back into messages.
 //! A [`ParquetWriter`] takes any Arrow batches, and a [`ParquetFile`] plans and reads them back.
 //! Input and results can also stay in device memory: see [`Gpu`] and [`GpuArray`].
 
 mod batches;
 mod builder;
 mod decoder;
+mod encoder;
 mod error;
 mod gpu;
 mod output;
@@ -47,6 +49,7 @@ mod tests;
 pub use batches::{Batch, Batches};
 pub use builder::DecoderBuilder;
 pub use decoder::{Decoder, Rows};
+pub use encoder::{Encoder, EncoderBuilder, PackedRows};
 pub use error::{BadRow, Error, ErrorKind, Result};
 pub use gpu::{Device, Gpu, GpuArray, GpuBuffer, GpuInfo};
 pub use output::Output;

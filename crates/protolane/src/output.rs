@@ -40,6 +40,10 @@ impl Output {
         self
     }
 
+    pub(crate) fn replaces(&self) -> bool {
+        self.replace
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

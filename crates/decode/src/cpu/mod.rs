@@ -11,6 +11,7 @@ mod compiled;
 mod fast;
 mod maps;
 mod stage;
+mod staging;
 mod strings;
 mod walk;
 
@@ -18,16 +19,17 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::StructArray;
-use arrow_buffer::NullBufferBuilder;
+
 pub use compiled::Compile;
 use compiled::Compiler;
 use protolane_codegen::CodegenError;
 use protolane_plan::{BadRows, Plan};
-use stage::{Span, Stage};
+use stage::Stage;
+use staging::Staged;
 
 use crate::arrays::{self, Zeros};
 use crate::validate::Verdict;
-use crate::{Counts, DecodeError, Decoded, HostRows, Result, header, reference};
+use crate::{Counts, DecodeError, Decoded, HostRows, Result, reference};
 
 /// A batch's input should fit in a core's cache, yet repay the set-up of its columns.
 const INPUT_BYTES_PER_FIELD: usize = 4 << 10;
@@ -115,25 +117,18 @@ impl CpuDecoder {
     /// Decodes `rows[input]` as one batch.
     pub fn decode(&self, rows: &HostRows, input: Range<usize>) -> Result<Decoded<StructArray>> {
         let (plan, too_large) = (&*self.plan, |Overflow| DecodeError::TooLarge(input.clone()));
+        let Staged { stage, spans, present, mut flags } = Staged::new(plan, rows, input.clone()).map_err(too_large)?;
         let mut batch = Batch {
             decoder: self,
             plan,
-            stage: Stage::with_capacity(input.clone().filter_map(|row| rows.get(row)).map(<[u8]>::len).sum()),
+            stage,
             zeros: Zeros::default(),
             counts: Counts::default(),
             spare_items: Vec::new(),
             bytes_left: if input.len() == 1 { ROW_BYTES } else { BATCH_BYTES },
         };
-        let (mut spans, mut present) = (Vec::with_capacity(input.len()), NullBufferBuilder::new(input.len()));
-        let mut flags = Flags::new();
-        for (index, row) in input.clone().map(|row| rows.get(row)).enumerate() {
-            let message = row.and_then(|row| Some(&row[header::message_start(plan, row).ok()?..]));
-            flags.extend((row.is_some() && message.is_none()).then_some((index, Verdict::Bad)));
-            present.append(message.is_some());
-            spans.push(message.map_or(Ok(Span::EMPTY), |message| batch.stage.push(message)).map_err(too_large)?);
-        }
         self.compiler.note_batch(batch.stage.bytes().len());
-        let mut data = batch.rows(&spans, present.finish(), &mut flags).map_err(too_large)?;
+        let mut data = batch.rows(&spans, present, &mut flags).map_err(too_large)?;
 
         let bytes_of = |index: usize| rows.get(input.start + index).unwrap_or_default();
         flags.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Overflow;
 
 /// How far a read may pass the end of a span.
-pub const SLACK: usize = 32;
+pub const SLACK: usize = 64;
 
 /// Some bytes of a [`Stage`], packed so that a slot's cell can hold them.
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]

@@ -62,26 +62,50 @@ impl Strings {
 
     /// Appends `spans` of `source`, which has [`SLACK`] bytes after each of them.
     pub fn extend(&mut self, source: &[u8], spans: &[Span]) -> Result<(), Overflow> {
-        let total = self.data.len() + spans.iter().map(|span| span.len()).sum::<usize>();
-        i32::try_from(total).or(Err(Overflow))?;
-        self.reserve_bytes(total);
-        let mut end = self.data.len();
-        let room = &mut self.data.spare_capacity_mut()[..total - end + SLACK];
-        let base = end;
-        self.offsets.extend(spans.iter().map(|span| {
-            // A copy of fixed size needs no call and no branch on the length. The next value overwrites the excess.
-            let (to, from) = (&mut room[end - base..], &source[span.start()..]);
-            if span.len() <= SLACK {
-                to[..SLACK].write_copy_of_slice(&from[..SLACK]);
-            } else {
-                to[..span.len()].write_copy_of_slice(&from[..span.len()]);
+        let (mut bytes, mut lengths, mut overrun) = (0, 0, 0);
+        for span in spans {
+            (bytes, lengths) = (bytes + span.len(), lengths | span.len());
+            overrun |= source.len().wrapping_sub(span.range().end + SLACK);
+        }
+        assert!(overrun <= isize::MAX as usize, "a span is outside its stage");
+        i32::try_from(self.data.len() + bytes).or(Err(Overflow))?;
+        self.reserve_bytes(self.data.len() + bytes);
+        // SAFETY: both the source and the data have `SLACK` bytes to spare, as checked and reserved above.
+        unsafe {
+            match lengths {
+                ..16 => self.copy::<16>(source, spans),
+                ..32 => self.copy::<32>(source, spans),
+                _ => self.copy::<SLACK>(source, spans),
+            }
+        }
+        Ok(())
+    }
+
+    /// A copy of fixed size needs no call and no branch on the length. The next value overwrites the excess.
+    ///
+    /// # Safety
+    /// `SIZE` bytes can be read past each span, and written past all that they add to the data.
+    unsafe fn copy<const SIZE: usize>(&mut self, source: &[u8], spans: &[Span]) {
+        let (data, mut end) = (self.data.as_mut_ptr(), self.data.len());
+        self.offsets.reserve(spans.len());
+        for (offset, span) in self.offsets.spare_capacity_mut().iter_mut().zip(spans) {
+            // SAFETY: by this function's contract.
+            unsafe {
+                let (to, from) = (data.add(end), source.as_ptr().add(span.start()));
+                if span.len() <= SIZE {
+                    to.copy_from_nonoverlapping(from, SIZE)
+                } else {
+                    to.copy_from_nonoverlapping(from, span.len())
+                }
             }
             end += span.len();
-            end as i32
-        }));
-        // SAFETY: the copies above wrote every byte up to `total`, which is within the capacity.
-        unsafe { self.data.set_len(total) };
-        Ok(())
+            offset.write(end as i32);
+        }
+        // SAFETY: the loop wrote that many offsets and bytes.
+        unsafe {
+            self.offsets.set_len(self.offsets.len() + spans.len());
+            self.data.set_len(end);
+        }
     }
 
     /// Appends the names of enum `numbers`. `valid` repeats for every 64 of them; the others are left empty.
@@ -114,7 +138,9 @@ impl Strings {
     pub fn invalid(&self) -> Vec<usize> {
         let starts_inside_character =
             |&offset: &i32| self.data.get(offset as usize).is_some_and(|&byte| byte & 0xc0 == 0x80);
-        if simdutf8::basic::from_utf8(&self.data).is_ok() && !self.offsets.iter().any(starts_inside_character) {
+        if self.data.is_ascii()
+            || (simdutf8::basic::from_utf8(&self.data).is_ok() && !self.offsets.iter().any(starts_inside_character))
+        {
             return Vec::new();
         }
         (0..self.len()).filter(|&index| !text::is_valid(self.get(index))).collect()

@@ -70,7 +70,7 @@ impl<'a> Batch<'a> {
             let present = masks.as_mut().and_then(Iterator::next).unwrap_or(u64::MAX >> (BLOCK - block.len()));
             if present != 0 {
                 match code {
-                    Some(code) => walker.walk_compiled(code, &mut lanes, &spans[..block.end], start)?,
+                    Some(code) => walker.walk_compiled(code, &mut lanes, &spans[..block.end], start, present)?,
                     None => walker.walk_from(&spans[..block.end], start, spans[start].start())?,
                 }
                 walker.flush(&mut columns, block, present)?;
@@ -82,8 +82,22 @@ impl<'a> Batch<'a> {
 }
 
 impl Walker<'_, '_> {
-    fn walk_compiled(&mut self, code: &Code, lanes: &mut Lanes, spans: &[Span], first: usize) -> Result<(), Overflow> {
-        let unfinished = code.walk(lanes, &self.batch.stage, &spans[first..], &mut self.slots, &mut self.items);
+    fn walk_compiled(
+        &mut self,
+        code: &Code,
+        lanes: &mut Lanes,
+        spans: &[Span],
+        first: usize,
+        present: u64,
+    ) -> Result<(), Overflow> {
+        let unfinished = code.walk(
+            lanes,
+            &self.batch.plan.enums,
+            &self.batch.stage,
+            (&spans[first..], present),
+            &mut self.slots,
+            &mut self.items,
+        );
         if unfinished == 0 {
             return Ok(());
         }

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use buffa::editions::{EnumType as Openness, FieldPresence, MessageEncoding, ResolvedFeatures, Utf8Validation};
+use buffa::editions::{
+    EnumType as Openness, FieldPresence, MessageEncoding, RepeatedFieldEncoding, ResolvedFeatures, Utf8Validation,
+};
 use buffa_descriptor::features;
 use buffa_descriptor::generated::descriptor::field_descriptor_proto::{Label, Type};
 use buffa_descriptor::generated::descriptor::{
@@ -222,6 +224,9 @@ impl<'a> Linker<'a> {
                 && !in_map
                 && (proto.label == Some(Label::LABEL_REQUIRED)
                     || features.field_presence == FieldPresence::LegacyRequired),
+            packed: repeated
+                && kind.is_packable()
+                && proto.options.packed.unwrap_or(features.repeated_field_encoding == RepeatedFieldEncoding::Packed),
             implicit: !repeated && can_be_implicit && features.field_presence == FieldPresence::Implicit,
             oneof: oneof.filter(|_| proto.proto3_optional != Some(true)),
             default: default.transpose()?,

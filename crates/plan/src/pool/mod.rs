@@ -12,7 +12,7 @@ use crate::error::abridged;
 use crate::{PlanError, near_matches};
 
 /// A protobuf field type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "the names are protobuf's")]
 pub enum Kind {
     Double,
@@ -85,6 +85,7 @@ pub(crate) struct FieldType {
     /// The index of the message or enum, for those kinds.
     pub target: usize,
     pub repeated: bool,
+    pub packed: bool,
     pub required: bool,
     pub implicit: bool,
     pub oneof: Option<usize>,

@@ -1,6 +1,7 @@
 //! Streams files through a decoder, in bounded memory.
 
 mod builder;
+mod encode;
 mod hints;
 mod layout;
 mod reader;

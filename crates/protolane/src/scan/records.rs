@@ -50,6 +50,12 @@ impl Current {
         Ok(Self { chunk, records: Some((rows, array)), next: 0, batcher: None })
     }
 
+    /// The file and the number there of a row that lies this far before the end of what has been passed on.
+    pub fn locate_from_end(&self, rows: usize) -> (String, u64) {
+        let (head, row) = self.chunk.locate(self.next - rows);
+        (head.name.clone(), row)
+    }
+
     fn bytes(&self, index: usize) -> &[u8] {
         self.records.as_ref().and_then(|(rows, _)| rows.get(index)).unwrap_or_default()
     }

@@ -46,6 +46,8 @@ pub struct Step {
     /// Whether a packed run of it can be taken.
     packs: bool,
     is_in_oneof: bool,
+    /// Its enum's place in the plan, if that is closed and may be packed.
+    closed_enum: Option<usize>,
 }
 
 impl Step {
@@ -69,8 +71,7 @@ pub fn steps(plan: &Plan, table: &Table, dispatch: &Dispatch) -> Vec<Step> {
         let (field, slot) = (&table.fields[index], dispatch.slots[index]);
         let has_contents_to_check = field.child.is_some() || field.text == Text::Verify;
         let is_plain = matches!(field.kind.wire_type(), VARINT | FIXED32 | FIXED64 | LENGTH);
-        let packs =
-            field.repeated && field.kind.is_packable() && if slot.is_some() { !field.closed } else { !field.inspected };
+        let packs = field.repeated && field.kind.is_packable() && (slot.is_some() || !field.inspected);
         let claim = dispatch.claim(table, index).filter(|_| !field.repeated);
         (is_plain && (field.column.is_some() || !has_contents_to_check)).then(|| Step {
             number: field.number,
@@ -79,6 +80,7 @@ pub fn steps(plan: &Plan, table: &Table, dispatch: &Dispatch) -> Vec<Step> {
             claim,
             packs,
             is_in_oneof: field.oneof.is_some(),
+            closed_enum: field.enumeration.filter(|_| packs && field.closed),
         })
     };
     table.by_number.iter().filter_map(step).collect()
@@ -149,12 +151,13 @@ fn take_field<'b>(b: &'b Builder<'b>, step: &Step, loops: &HashMap<Form, Functio
     }
     // One block takes a field in one spelling, so that its items are in the order of their messages.
     let packed = matching(LENGTH);
+    let tag_and_enum = tag(step.number, LENGTH) | (step.closed_enum.unwrap_or(0) as u64) << routines::TAG_BITS;
     let take_runs = || match skipped_runs(step) {
         Some(form) => _ = run_loop(&form, packed),
         None => {
             _ = b.call_routine(
                 routines::for_packed(&step.form),
-                &[lanes, slot_at(step.slot), packed, b.word(tag(step.number, LENGTH))],
+                &[lanes, slot_at(step.slot), packed, b.word(tag_and_enum)],
             )
         }
     };

@@ -1,10 +1,15 @@
 //! The state that generated code works on, and the one call into it.
 
+use std::hint::select_unpredictable;
+
 use protolane_codegen::{CodegenError, FunctionId, Program, Settings};
+
+use protolane_plan::Enumeration;
 
 use super::generate::{self, Step};
 use crate::cpu::fast::{BLOCK, Slot};
 use crate::cpu::stage::{SLACK, Span, Stage};
+use crate::cpu::walk::set_bits;
 
 /// A block with more bytes is left to the table-driven walk, which does not set aside room for an item at each.
 const MOST_BLOCK_BYTES: usize = 16 << 20;
@@ -21,6 +26,8 @@ pub struct Lanes {
     pub(super) end: [u64; BLOCK],
     /// The address that spans count from.
     pub(super) stage: u64,
+    /// The address of the plan's enums.
+    pub(super) enums: u64,
     /// The address of the block's items, and how many there are.
     pub(super) items: u64,
     pub(super) item_count: u64,
@@ -28,7 +35,28 @@ pub struct Lanes {
 
 impl Lanes {
     pub const EMPTY: Self =
-        Self { tags: [0; BLOCK], at: [0; BLOCK], end: [0; BLOCK], stage: 0, items: 0, item_count: 0 };
+        Self { tags: [0; BLOCK], at: [0; BLOCK], end: [0; BLOCK], stage: 0, enums: 0, items: 0, item_count: 0 };
+
+    /// Puts a lane at the start of each span that is `present`, and gives their bytes.
+    fn start(&mut self, stage: &Stage, spans: &[Span], present: u64) -> usize {
+        let (bytes, mut total) = (stage.bytes(), 0);
+        let (base, limit) = (bytes.as_ptr() as u64, bytes.len() - SLACK);
+        (self.stage, self.tags) = (base, [0; BLOCK]);
+        let mut start = |lane: usize, span: Span| {
+            let (lane, range) = (lane % BLOCK, span.range());
+            assert!(range.end <= limit, "a span is outside its stage");
+            (self.at[lane], self.end[lane]) = (base + range.start as u64, base + range.end as u64);
+            // SAFETY: the span is in the stage, which has slack after it.
+            let tag = unsafe { bytes.as_ptr().add(range.start).cast::<u16>().read_unaligned() };
+            self.tags[lane] = select_unpredictable(span.len() > 0, tag, 0);
+            total += span.len();
+        };
+        match spans.first_chunk::<BLOCK>().filter(|_| present == u64::MAX) {
+            Some(spans) => (0..BLOCK).for_each(|lane| start(lane, spans[lane])),
+            None => set_bits(present).for_each(|lane| start(lane, spans[lane])),
+        }
+        total
+    }
 
     /// Where a message stopped, in the stage.
     pub fn position(&self, lane: usize) -> usize {
@@ -52,41 +80,34 @@ impl Code {
         Ok(Self { program: Program::new(module, settings)?, entry, slots, has_lists: steps.iter().any(Step::is_list) })
     }
 
-    /// Walks at most [`BLOCK`] messages into clear slots, and gives a bit for each that it did not finish. The items of
+    /// Walks the `present` ones of at most [`BLOCK`] messages into clear slots, and gives a bit for each that it did not finish. The items of
     /// repeated fields replace `items`, where each slot's `run` finds them.
     pub fn walk(
         &self,
         lanes: &mut Lanes,
+        enums: &[Enumeration],
         stage: &Stage,
-        spans: &[Span],
+        (spans, present): (&[Span], u64),
         slots: &mut [Slot],
         items: &mut Vec<u64>,
     ) -> u64 {
-        let (bytes, mut total) = (stage.bytes(), 0);
-        lanes.stage = bytes.as_ptr() as u64;
-        lanes.tags[spans.len()..].fill(0);
-        for (lane, span) in spans.iter().enumerate() {
-            let padded = &bytes[span.start()..][..span.len() + SLACK];
-            lanes.tags[lane] = u16::from_le_bytes([padded[0], padded[1]]) * u16::from(span.len() > 0);
-            lanes.at[lane] = padded.as_ptr() as u64;
-            lanes.end[lane] = lanes.at[lane] + span.len() as u64;
-            total += span.len();
-        }
+        let total = lanes.start(stage, spans, present);
+        lanes.enums = enums.as_ptr() as u64;
         items.clear();
         if !self.has_lists || total <= MOST_BLOCK_BYTES {
             items.reserve(if self.has_lists { total + SPARE_ITEMS } else { 0 });
             (lanes.items, lanes.item_count) = (items.as_mut_ptr() as u64, 0);
             // SAFETY: the code reads less than `SLACK` bytes past a position inside a message, and moves a position
-            // only up to its end. It touches only these slots. Each item takes at least a byte of input, so all fit,
+            // only up to its end. It touches only these slots and enums. Each item takes at least a byte of input, so all fit,
             // and it has written those that it counts.
             unsafe {
                 self.program.call(self.entry, [&raw mut *lanes as u64, slots[..self.slots].as_mut_ptr() as u64, 0, 0]);
                 items.set_len(lanes.item_count as usize);
             }
         }
-        if lanes.at[..spans.len()] == lanes.end[..spans.len()] {
+        if present.count_ones() > 8 && lanes.at == lanes.end {
             return 0;
         }
-        (0..spans.len()).fold(0, |unfinished, lane| unfinished | u64::from(lanes.at[lane] < lanes.end[lane]) << lane)
+        set_bits(present).fold(0, |unfinished, lane| unfinished | u64::from(lanes.at[lane] < lanes.end[lane]) << lane)
     }
 }

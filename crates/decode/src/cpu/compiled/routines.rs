@@ -4,12 +4,19 @@
 use std::sync::LazyLock;
 
 use protolane_codegen::Routine;
+use protolane_plan::Enumeration;
 
 use super::Lanes;
 use super::generate::Form;
 use crate::cpu::fast::{self, CONTINUES, Slot};
 use crate::cpu::walk::set_bits;
 use crate::wire::{FIXED32, FIXED64};
+
+/// A routine's last argument has a tag in this many bits, and above it the place of a closed enum in the plan.
+pub const TAG_BITS: u64 = 40;
+/// In place of the size of a packed number.
+const VARINTS: usize = 0;
+const CLOSED_ENUM: usize = 1;
 
 /// The few operations that differ between instruction sets.
 trait Vectors {
@@ -57,8 +64,8 @@ macro_rules! routines {
             match_tags: Routine { name: "match_tags", run: match_tags },
             fixed32: Routine { name: "packed_fixed32", run: packed::<4, false> },
             fixed64: Routine { name: "packed_fixed64", run: packed::<8, false> },
-            varints: Routine { name: "packed_varints", run: packed::<0, false> },
-            java_varints: Routine { name: "packed_java_varints", run: packed::<0, true> },
+            varints: Routine { name: "packed_varints", run: packed::<VARINTS, false> },
+            java_varints: Routine { name: "packed_java_varints", run: packed::<VARINTS, true> }, closed_enum: Routine { name: "packed_closed_enum", run: packed::<CLOSED_ENUM, false> },
         }
     }};
 }
@@ -69,6 +76,7 @@ struct Routines {
     fixed64: Routine,
     varints: Routine,
     java_varints: Routine,
+    closed_enum: Routine,
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -121,12 +129,13 @@ pub fn for_packed(form: &Form) -> Routine {
     match form.wire_type {
         FIXED32 => ROUTINES.fixed32,
         FIXED64 => ROUTINES.fixed64,
+        _ if form.listed.is_some() => ROUTINES.closed_enum,
         _ if form.has_java_varints => ROUTINES.java_varints,
         _ => ROUTINES.varints,
     }
 }
 
-/// `SIZE` is 0 for varints. A lane whose run is malformed stays where it is.
+/// A lane whose run is malformed, or has an unlisted number, stays where it is.
 ///
 /// # Safety
 /// The lanes must be as [`super::Code::walk`] set them up, and each chosen one must be before its end.
@@ -137,6 +146,7 @@ unsafe fn take_runs<V: Vectors, const SIZE: usize, const JAVA: bool>(
     chosen: u64,
     tag: u64,
 ) {
+    let (tag, enum_id) = (tag % (1 << TAG_BITS), (tag >> TAG_BITS) as usize);
     let (items, first, tag_bytes) = (lanes.items as *mut u64, lanes.item_count as usize, tag.ilog2() as usize / 8 + 1);
     let (mut count, mut long_ones) = (first, Vec::new());
     for lane in set_bits(chosen) {
@@ -152,7 +162,13 @@ unsafe fn take_runs<V: Vectors, const SIZE: usize, const JAVA: bool>(
         // SAFETY: the run is inside its message, and there is room for an item at each of its bytes, and some spare.
         let (taken, tag) = unsafe {
             let taken = match SIZE {
-                0 => split_varints::<V, JAVA>(start as *const u8, len, items, count, &mut long_ones),
+                CLOSED_ENUM => {
+                    let enumeration = &*(lanes.enums as *const Enumeration).add(enum_id);
+                    let taken = split_varints::<V, JAVA>(start as *const u8, len, items, count, &mut long_ones);
+                    let is_listed = |&item: &u64| enumeration.find(fast::gather_groups(item) as i32).is_some();
+                    taken.filter(|&taken| std::slice::from_raw_parts(items.add(count), taken).iter().all(is_listed))
+                }
+                VARINTS => split_varints::<V, JAVA>(start as *const u8, len, items, count, &mut long_ones),
                 _ => widen::<SIZE>(start as *const u8, len, items.add(count)),
             };
             (taken, (next as *const u16).read_unaligned())
@@ -165,10 +181,12 @@ unsafe fn take_runs<V: Vectors, const SIZE: usize, const JAVA: bool>(
             (taken as u64, next, tag * u16::from(next < lanes.end[lane]));
         count += taken;
     }
-    if SIZE == 0 {
+    if matches!(SIZE, VARINTS | CLOSED_ENUM) {
         // SAFETY: those items were written above.
         let own = unsafe { std::slice::from_raw_parts_mut(items.add(first), count - first) };
-        own.iter_mut().for_each(|item| *item = fast::gather_groups(*item));
+        for item in own.iter_mut() {
+            *item = fast::gather_groups(*item);
+        }
         long_ones.into_iter().for_each(|(index, value)| own[index - first] = value);
     }
     (slot.run, lanes.item_count) = ([first, count], count as u64);
@@ -182,7 +200,11 @@ unsafe fn widen<const SIZE: usize>(run: *const u8, len: usize, out: *mut u64) ->
         unsafe {
             let (bytes, out) = (run.add(at).cast::<[u8; 32]>().read(), out.add(at / SIZE));
             match SIZE {
-                4 => out.cast::<[u64; 8]>().write(bytemuck::cast::<_, [u32; 8]>(bytes).map(u64::from)),
+                4 => {
+                    for (at, number) in bytes.as_chunks().0.iter().enumerate() {
+                        out.add(at).write(u32::from_le_bytes(*number).into());
+                    }
+                }
                 _ => out.cast::<[u8; 32]>().write(bytes),
             }
         }
@@ -208,16 +230,21 @@ unsafe fn split_varints<V: Vectors, const JAVA: bool>(
                 (run.add(base).cast::<[u8; 32]>().read(), u32::MAX >> 32usize.saturating_sub(len - base));
             let ends = !V::high_bits(&bytes) & inside;
             if ends == inside && start == base {
-                items.add(count).cast::<[u64; 32]>().write(bytes.map(u64::from));
+                for (at, byte) in bytes.iter().enumerate() {
+                    items.add(count + at).write(u64::from(*byte));
+                }
                 (count, start) = (count + inside.trailing_ones() as usize, len.min(base + 32));
                 continue;
             }
             for end in set_bits(ends.into()) {
                 let (size, window) = (base + end + 1 - start, &*run.add(start).cast::<fast::Window>());
+                let mut own = fast::word(window, 0);
                 if size > 8 {
                     long_ones.push((count, fast::varint(window, 0, u64::from(JAVA) << 63)?.0));
+                } else {
+                    own &= u64::MAX >> (64 - 8 * size);
                 }
-                items.add(count).write(fast::word(window, 0) & u64::MAX >> (64usize.wrapping_sub(8 * size) % 64));
+                items.add(count).write(own);
                 (count, start) = (count + 1, start + size);
             }
         }

@@ -1,0 +1,38 @@
+//! Copies a batch's rows to its stage.
+
+use std::ops::Range;
+
+use arrow_buffer::{NullBuffer, NullBufferBuilder};
+use protolane_plan::{Header, Plan};
+
+use super::stage::{Span, Stage};
+use super::{Flags, Overflow};
+use crate::validate::Verdict;
+use crate::{HostRows, header};
+
+pub struct Staged {
+    pub stage: Stage,
+    /// Each row's message, which is empty for a null row or a bad envelope.
+    pub spans: Vec<Span>,
+    pub present: Option<NullBuffer>,
+    pub flags: Flags,
+}
+
+impl Staged {
+    pub fn new(plan: &Plan, rows: &HostRows, input: Range<usize>) -> Result<Self, Overflow> {
+        if let (Header::Fixed(0), Some((bytes, spans))) = (&plan.header, rows.neighbours(input.clone(), Span::new)) {
+            let mut stage = Stage::with_capacity(bytes.len());
+            return stage.push(bytes).map(|_| Self { stage, spans, present: None, flags: Flags::new() });
+        }
+        let mut stage = Stage::with_capacity(input.clone().filter_map(|row| rows.get(row)).map(<[u8]>::len).sum());
+        let (mut spans, mut present, mut flags) =
+            (Vec::with_capacity(input.len()), NullBufferBuilder::new(input.len()), Flags::new());
+        for (index, row) in input.map(|row| rows.get(row)).enumerate() {
+            let message = row.and_then(|row| Some(&row[header::message_start(plan, row).ok()?..]));
+            flags.extend((row.is_some() && message.is_none()).then_some((index, Verdict::Bad)));
+            present.append(message.is_some());
+            spans.push(message.map_or(Ok(Span::EMPTY), |message| stage.push(message))?);
+        }
+        Ok(Self { stage, spans, present: present.finish(), flags })
+    }
+}

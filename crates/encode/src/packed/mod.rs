@@ -1,0 +1,158 @@
+//! Packed rows, in Hail's layout. docs/encoding.md specifies it.
+
+mod arrays;
+mod pack;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use std::ops::Range;
+
+use arrow_array::{Array, LargeBinaryArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_schema::{DataType, FieldRef, SchemaRef};
+use protolane_codegen::{FunctionId, Module, Program, Settings};
+use protolane_decode::HostRows;
+
+use crate::column::{Addresses, Run, Table, write_rows};
+use crate::{EncodeError, Result};
+
+/// One array of the schema.
+#[derive(Debug)]
+struct Node {
+    /// Its place among all arrays, each before its children. The rows are 0.
+    id: usize,
+    data_type: DataType,
+    is_optional: bool,
+    shape: Shape,
+    children: Vec<Node>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Shape {
+    Bool,
+    /// Of this many bytes.
+    Fixed(usize),
+    Bytes,
+    List,
+    Struct,
+}
+
+impl Node {
+    fn new(data_type: &DataType, is_optional: bool, next_id: &mut usize) -> Result<Self> {
+        let unsupported = || EncodeError::Usage(format!("packed rows cannot hold {data_type}"));
+        let (shape, fields): (_, &[FieldRef]) = match data_type {
+            DataType::Boolean => (Shape::Bool, &[]),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => (Shape::Bytes, &[]),
+            DataType::List(item) | DataType::LargeList(item) | DataType::Map(item, _) => {
+                (Shape::List, std::slice::from_ref(item))
+            }
+            // With a field, every value takes a byte or a bit, which bounds what a damaged length can ask for.
+            DataType::Struct(fields) if !fields.is_empty() => (Shape::Struct, fields),
+            other => (Shape::Fixed(other.primitive_width().ok_or_else(unsupported)?), &[]),
+        };
+        let id = std::mem::replace(next_id, *next_id + 1);
+        let children = fields
+            .iter()
+            .map(|field| Self::new(field.data_type(), field.is_nullable(), next_id))
+            .collect::<Result<_>>()?;
+        Ok(Self { id, data_type: data_type.clone(), is_optional, shape, children })
+    }
+
+    /// A struct's fields, each with its missing bit if it is optional.
+    fn fields(&self) -> Vec<(&Node, Option<usize>)> {
+        let mut bits = 0..;
+        self.children.iter().map(|child| (child, child.is_optional.then(|| bits.next()).flatten())).collect()
+    }
+
+    fn missing_bytes(&self) -> usize {
+        self.children.iter().filter(|child| child.is_optional).count().div_ceil(8)
+    }
+}
+
+/// Packs and unpacks the rows of one schema.
+#[derive(Debug)]
+pub struct PackedRows {
+    schema: SchemaRef,
+    root: Node,
+    arrays: usize,
+    program: Program,
+    pack: FunctionId,
+    measure: FunctionId,
+    fill: FunctionId,
+}
+
+impl PackedRows {
+    /// Generates the code.
+    pub fn new(schema: SchemaRef, settings: Settings) -> Result<Self> {
+        let (mut arrays, mut module, most_fields) = (0, Module::default(), settings.limits.fields);
+        let root = Node::new(&DataType::Struct(schema.fields().clone()), false, &mut arrays)?;
+        let pack = pack::add(&mut module, &root, most_fields);
+        let [measure, fill] = [false, true].map(|fills| unpack::add(&mut module, &root, fills, most_fields));
+        Ok(Self { schema, root, arrays, program: Program::new(module, settings)?, pack, measure, fill })
+    }
+
+    /// The bytes of each row. Parallel work runs on the current rayon pool.
+    pub fn pack(&self, batch: &RecordBatch) -> Result<LargeBinaryArray> {
+        let fits = |(own, given): (&FieldRef, &dyn Array)| {
+            own.data_type() == given.data_type() && (own.is_nullable() || given.null_count() == 0)
+        };
+        if batch.num_columns() != self.root.children.len()
+            || !self.schema.fields().iter().zip(batch.columns().iter().map(AsRef::as_ref)).all(fits)
+        {
+            return Err(EncodeError::Usage("the batch's columns are not those of the schema".into()));
+        }
+        let mut arrays = Vec::new();
+        arrays::flatten(&StructArray::from(batch.clone()), &mut arrays);
+        let table = Table::new(&arrays.iter().collect::<Vec<_>>());
+        Ok(write_rows(
+            batch.num_rows(),
+            |rows: &Range<usize>| arrays::most_bytes(&self.root, &arrays, rows),
+            |rows, room| {
+                let mut run = Run::with_room(room, rows.len());
+                let start = run.buffer.as_mut_ptr() as u64;
+                run.bounds.push(0);
+                for row in rows {
+                    let out = start + run.bounds[run.bounds.len() - 1] as u64;
+                    // SAFETY: the arrays have the schema that the code was made for, and `most_bytes` bounds what it writes.
+                    run.bounds.push(
+                        (unsafe { self.program.call(self.pack, [table.columns.as_ptr() as u64, row as u64, out, 0]) }
+                            - start) as usize,
+                    );
+                }
+                run
+            },
+        ))
+    }
+
+    /// The columns of `rows`, an array of byte strings. One pass checks and measures them, and a second fills the arrays.
+    pub fn unpack(&self, rows: &dyn Array) -> Result<RecordBatch> {
+        let rows = HostRows::new(rows).map_err(|error| EncodeError::Usage(error.to_string()))?;
+        let run = |function, columns: &mut [Addresses]| {
+            (0..rows.len()).try_for_each(|row| {
+                let misfit = |cause: &str| EncodeError::Misfit { row, path: String::new(), cause: cause.into() };
+                let Range { start, end } =
+                    rows.get(row).ok_or_else(|| misfit("a packed row cannot be null"))?.as_ptr_range();
+                // SAFETY: the code reads only the row. When it fills, the buffers have the sizes that it measured.
+                let stop = unsafe {
+                    self.program.call(function, [columns.as_mut_ptr() as u64, row as u64, start as u64, end as u64])
+                };
+                match stop.cmp(&(end as u64)) {
+                    std::cmp::Ordering::Less => Err(misfit("bytes follow its last field")),
+                    std::cmp::Ordering::Equal => Ok(()),
+                    std::cmp::Ordering::Greater => Err(misfit("it ends in the middle of a value")),
+                }
+            })
+        };
+        let mut columns = vec![Addresses::default(); self.arrays];
+        run(self.measure, &mut columns)?;
+        let mut blank = arrays::Blank::new(&self.root, rows.len(), &columns)?;
+        blank.point(&mut columns);
+        run(self.fill, &mut columns)?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            StructArray::from(blank.finish()?).into_parts().1,
+            &options,
+        )?)
+    }
+}

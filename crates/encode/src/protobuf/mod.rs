@@ -1,0 +1,117 @@
+//! Arrow to protobuf. `bind` matches columns to fields and checks every value, so the generated code cannot fail.
+//!
+//! Rows are written backward, from the end of a buffer, so that a message's length is known when its prefix is due.
+
+mod bind;
+mod convert;
+mod generate;
+mod json;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow_array::{LargeBinaryArray, RecordBatch, StructArray};
+use bind::{Binder, Bound};
+use protolane_codegen::{FunctionId, Program, Settings};
+use protolane_plan::{Kind, Plan};
+
+use crate::column::{Run, Table, write_rows};
+use crate::{EncodeError, Result};
+
+/// How a column is written. The code depends on nothing else.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Member {
+    number: u32,
+    kind: Kind,
+    presence: Presence,
+    /// The members of a message, unless it is given as its bytes.
+    members: Option<Vec<Member>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Presence {
+    /// Written unless null.
+    Explicit,
+    /// Written unless null, zero or empty.
+    Implicit,
+    List,
+    Packed,
+}
+
+/// Encodes batches as messages of one type. One encoder serves any number of threads and Arrow schemas.
+#[derive(Debug)]
+pub struct Encoder {
+    plan: Plan,
+    ignores_extra_columns: bool,
+    settings: Settings,
+    programs: Mutex<HashMap<Vec<Member>, Arc<(Program, FunctionId)>>>,
+}
+
+impl Encoder {
+    /// `plan` comes from [`Plan::without_columns`].
+    pub fn new(plan: Plan, ignores_extra_columns: bool, settings: Settings) -> Self {
+        Self { plan, ignores_extra_columns, settings, programs: Mutex::default() }
+    }
+
+    /// Whether it has run native code.
+    pub fn is_native(&self) -> bool {
+        self.programs.lock().unwrap_or_else(PoisonError::into_inner).values().any(|code| code.0.is_native())
+    }
+
+    fn program(&self, members: Vec<Member>) -> Result<Arc<(Program, FunctionId)>> {
+        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(program) = programs.get(&members) {
+            return Ok(program.clone());
+        }
+        let (module, entry) = generate::module(&members, self.settings.limits.fields);
+        Ok(programs.entry(members).or_insert(Arc::new((Program::new(module, self.settings)?, entry))).clone())
+    }
+
+    /// A message for each row. Parallel work runs on the current rayon pool.
+    pub fn encode(&self, batch: &RecordBatch) -> Result<LargeBinaryArray> {
+        let binder = Binder { plan: &self.plan, ignores_extra_columns: self.ignores_extra_columns };
+        let (members, bound) = binder.rows(&StructArray::from(batch.clone()))?;
+        let (code, mut arrays) = (self.program(members)?, Vec::new());
+        bound.iter().for_each(|column| column.flatten(&mut arrays));
+        let table = Table::new(&arrays);
+        let most_bytes = |rows: &Range<usize>| {
+            generate::OVERHANG + bound.iter().map(|column| column.most_bytes(rows)).sum::<usize>()
+        };
+        let messages = write_rows(batch.num_rows(), most_bytes, |rows, room| {
+            let mut run = Run::with_room(room, rows.len());
+            let start = run.buffer.as_mut_ptr() as u64;
+            run.bounds.push(room);
+            for row in rows.rev() {
+                let end = start + run.bounds[run.bounds.len() - 1] as u64;
+                // SAFETY: the code was made for these members, whose arrays have the row. `most_bytes` bounds what it writes.
+                run.bounds.push(
+                    (unsafe { code.0.call(code.1, [table.columns.as_ptr() as u64, row as u64, end, 0]) } - start)
+                        as usize,
+                );
+            }
+            run.bounds.reverse();
+            run
+        });
+        let too_long = messages.offsets().lengths().position(|length| length > i32::MAX as usize);
+        match too_long {
+            Some(row) => {
+                Err(EncodeError::Misfit { row, path: String::new(), cause: "the message would pass 2 GiB".into() })
+            }
+            None => Ok(messages),
+        }
+    }
+}
+
+impl Bound {
+    /// No value takes more, apart from its bytes or fields: two tags, or a tag and a varint.
+    const RECORD_BYTES: usize = 15;
+
+    fn most_bytes(&self, values: &Range<usize>) -> usize {
+        let items = self.list.as_ref().map_or(values.clone(), |list| list.inner(values));
+        let fields = self.children.iter().map(|child| child.most_bytes(&items)).sum::<usize>();
+        (self.list.as_ref().map_or(0, |_| values.len()) + items.len()) * Self::RECORD_BYTES
+            + self.items.inner(&items).len()
+            + fields
+    }
+}
