@@ -11,6 +11,7 @@ import argparse
 import subprocess
 from pathlib import Path
 
+import bindings
 import compiling
 import decoding
 import reading
@@ -23,6 +24,7 @@ SUITES = {
     "engines": compiling.engines,
     "compile-time": compiling.compile_time,
     "encode": compiling.encode,
+    "python": bindings.python,
     "fragments": decoding.fragments,
     "bad-rows": decoding.bad_rows,
     "maps": decoding.large_maps,

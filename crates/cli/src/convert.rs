@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressStyle};
 use protolane::{Encoder, Output, Scan, ScanBuilder, ScanHandle, Schema, Stats};
 use protolane_io::{AtomicFile, IoError, find_inputs, is_same_file};
-use serde_json::json;
 
 use crate::args::{Cat, Convert, Encode, Resources, Source};
+use crate::flags::stats_as_json;
 use crate::{INTERRUPTED, Outcome, report};
 
 pub fn convert(args: &Convert) -> Outcome {
@@ -58,21 +58,9 @@ fn use_threads(resources: &Resources) {
 }
 
 fn scan_builder(source: &Source, force: bool) -> Outcome<ScanBuilder> {
-    let mut scan =
-        Scan::builder(&source.inputs).keep(&source.keep).replace_rejects(force).device(source.resources.device);
     use_threads(&source.resources);
-    if let Some(decoder) = source.mapping.builder()? {
-        scan = scan.decoder(decoder.device(source.resources.device).engine(source.resources.engine).build()?);
-    }
-    macro_rules! pass {
-        ($($option:ident)+) => {$(
-            if let Some(value) = &source.$option {
-                scan = scan.$option(value.to_owned());
-            }
-        )+};
-    }
-    pass!(framing column nest max_message_size rejects);
-    Ok(scan)
+    let decoder = source.mapping.builder()?.map(|decoder| source.resources.apply(decoder).build());
+    Ok(source.builder(decoder.transpose()?, force))
 }
 
 /// Opens a scan that a signal cancels, so that its unfinished files are removed. A second signal ends the process.
@@ -138,29 +126,7 @@ fn stats_file<'a>(
 fn conclude(stats: &Stats, file: Option<(AtomicFile, PathBuf)>, started: Instant) -> Outcome {
     stats.warnings.iter().for_each(|warning| report(&format!("warning: {warning}")));
     let Some((mut file, path)) = file else { return Ok(()) };
-    let document = json!({
-        "rows": stats.rows,
-        "bad_rows": stats.bad_rows,
-        "unknown_fields": stats.unknown_fields,
-        "unknown_bytes": stats.unknown_bytes,
-        "times_truncated": stats.times_truncated,
-        "strings_repaired": stats.strings_repaired,
-        "bytes": stats.record_bytes,
-        "output_bytes": stats.output_bytes,
-        "device": stats.device.to_string(),
-        "seconds": {
-            "read": stats.read_time.as_secs_f64(),
-            "decode": stats.decode_time.as_secs_f64(),
-            "write": stats.write_time.as_secs_f64(),
-            "total": started.elapsed().as_secs_f64(),
-        },
-        "kernel_launches": stats.kernel_launches,
-        "host_waits": stats.host_waits,
-        "rows_repaired_on_host": stats.host_rows,
-        "indexed_files": stats.indexed_files,
-        "unindexed_files": stats.unindexed_files,
-        "warnings": stats.warnings,
-    });
+    let document = stats_as_json(stats, started.elapsed());
     writeln!(file, "{document:#}").map_err(|error| IoError::file(path.display(), error))?;
     Ok(file.commit().map(drop)?)
 }

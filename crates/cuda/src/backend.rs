@@ -26,6 +26,8 @@ pub(crate) trait Backend: Send + Sync {
     /// Blocks until all queued work has run.
     fn wait(&self) -> Result<()>;
 
+    /// Blocks until the work of all streams has run, those of other libraries too.
+    fn wait_for_device(&self) -> Result<()>;
     /// Whether the device can read this host memory directly.
     fn is_pinned(&self, address: *const u8) -> bool;
     /// Pinned host memory, which is never freed.

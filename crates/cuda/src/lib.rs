@@ -10,6 +10,7 @@ mod driver;
 #[cfg(feature = "emulator")]
 mod emulator;
 mod event;
+pub mod exchange;
 mod program;
 pub mod scan;
 mod staging;
@@ -18,7 +19,7 @@ mod tables;
 
 pub use array::DeviceArray;
 pub use buffer::{DeviceBuffer, Ptr, Slab};
-pub use driver::{DeviceInfo, compile, devices};
+pub use driver::{DeviceInfo, compile, devices, look_for_nvrtc_in};
 pub use event::Event;
 pub use program::{DeviceType, Jobs, Kernel, Program, ProgramBuilder};
 pub use stream::{Stream, Usage};

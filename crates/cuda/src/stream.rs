@@ -259,6 +259,17 @@ impl Stream {
         self.backend.wait()
     }
 
+    /// Blocks until the work of all streams has run, those of other libraries too.
+    pub fn wait_for_device(&self) -> Result<()> {
+        self.backend.wait_for_device()
+    }
+
+    /// Blocks until another library's `CUevent`, which must be alive, has happened.
+    pub(crate) unsafe fn wait_for_foreign(&self, event: u64) -> Result<()> {
+        // SAFETY: by this function's contract.
+        unsafe { self.backend.wait_for(event) }
+    }
+
     fn count_wait(&self) {
         self.counters.waits.fetch_add(1, Relaxed);
     }

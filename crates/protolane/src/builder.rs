@@ -17,6 +17,7 @@ pub struct DecoderBuilder {
     pub(crate) gpu: Option<Gpu>,
     pub(crate) threads: Option<usize>,
     pub(crate) engine: Engine,
+    pub(crate) batch_bytes: Option<usize>,
 }
 
 impl DecoderBuilder {
@@ -113,6 +114,12 @@ impl DecoderBuilder {
     /// What decodes on the CPU.
     pub fn engine(mut self, engine: Engine) -> Self {
         self.engine = engine;
+        self
+    }
+
+    /// About how many bytes of input make a batch on the CPU. By default that is what suits its caches.
+    pub fn batch_bytes(mut self, bytes: usize) -> Self {
+        self.batch_bytes = Some(bytes);
         self
     }
 

@@ -76,6 +76,7 @@ impl Decoder {
             gpu: None,
             threads: None,
             engine: Engine::Auto,
+            batch_bytes: None,
         }
     }
 
@@ -90,7 +91,8 @@ impl Decoder {
             Engine::Compiled => Compile::Always(Settings::new(Backend::Native)),
             _ => Compile::WhenRepaid(Settings::new(Backend::Native)),
         };
-        let cpu = CpuDecoder::new(plan.clone(), compile);
+        let mut cpu = CpuDecoder::new(plan.clone(), compile);
+        cpu.batch_input_bytes = builder.batch_bytes.unwrap_or(cpu.batch_input_bytes);
         if builder.engine == Engine::Compiled {
             cpu.prepare().public()?;
         }

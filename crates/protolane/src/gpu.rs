@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, make_array};
 use arrow_schema::DataType;
+use protolane_cuda::exchange::{self, CDeviceArray};
 use protolane_cuda::{DeviceArray, DeviceBuffer, Stream};
 
-use crate::Result;
 use crate::error::Public;
+use crate::{Error, Result};
 
 /// Where work runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -106,6 +107,11 @@ impl Gpu {
     /// Blocks until all work on the stream has run.
     pub fn synchronize(&self) -> Result<()> {
         self.0.wait().public()
+    }
+
+    /// Blocks until the work of all streams on this GPU has run, those of other libraries too.
+    pub fn synchronize_device(&self) -> Result<()> {
+        self.0.wait_for_device().public()
     }
 
     /// Copies a host array to this GPU.
@@ -213,6 +219,34 @@ impl GpuArray {
     /// The type's child arrays: for a struct, its columns.
     pub fn children(&self) -> Vec<Self> {
         self.array.children.iter().map(|child| Self { array: child.clone(), gpu: self.gpu.clone() }).collect()
+    }
+
+    /// Lends the array through Arrow's C device data interface, with no copy. It is ready for any stream by then, and
+    /// releasing it waits for the whole device before its memory is freed.
+    ///
+    /// # Safety
+    /// `out` must have room for a `struct ArrowDeviceArray`.
+    pub unsafe fn export_to(&self, out: *mut c_void) -> Result<()> {
+        let exported = CDeviceArray::export(&self.array, &self.gpu.0).public()?;
+        // SAFETY: by this function's contract.
+        unsafe { out.cast::<CDeviceArray>().write(exported) };
+        Ok(())
+    }
+
+    /// Takes over an array of Arrow's C device data interface, with no copy, once its event has happened. Its work goes
+    /// on `gpu` if that is its device, and otherwise on a new stream.
+    ///
+    /// # Safety
+    /// `array` must point to a valid `struct ArrowDeviceArray` of `data_type`.
+    pub unsafe fn import_from(array: *mut c_void, data_type: &DataType, gpu: Option<&Gpu>) -> Result<Self> {
+        // SAFETY: by this function's contract.
+        let taken = unsafe { CDeviceArray::take(array) }.filter(|taken| taken.device_type == exchange::CUDA);
+        let taken =
+            taken.ok_or_else(|| Error::usage("the array is not in CUDA device memory, or has been released"))?;
+        let ordinal = taken.device_id as usize;
+        let gpu = gpu.filter(|gpu| gpu.ordinal() == ordinal).cloned().map_or_else(|| Gpu::open(ordinal), Ok)?;
+        // SAFETY: by this function's contract, and the stream is on its device.
+        Ok(Self { array: unsafe { taken.import(data_type, &gpu.0) }.public()?, gpu })
     }
 
     /// Copies the array to host memory.

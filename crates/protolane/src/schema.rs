@@ -34,6 +34,11 @@ impl Schema {
         Ok(Self(Arc::new(Pool::from_source(source).public()?)))
     }
 
+    /// The schema as a serialized `FileDescriptorSet`, for [`Self::from_descriptor_set`] in another process.
+    pub fn descriptor_set(&self) -> &[u8] {
+        &self.0.descriptor_set
+    }
+
     /// Reads a serialized `FileDescriptorSet`, as `protoc --include_imports -o` writes.
     pub fn from_descriptor_set(bytes: &[u8]) -> Result<Self> {
         Ok(Self(Arc::new(Pool::from_descriptor_set(bytes).public()?)))

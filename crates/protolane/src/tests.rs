@@ -177,3 +177,27 @@ fn a_scan_gives_the_same_rows_and_rejects_on_both_devices() {
         cpu.1
     );
 }
+
+#[test]
+fn device_arrays_cross_the_c_interface_without_a_copy() {
+    let gpu = gpu();
+    let lend = |array: GpuArray| {
+        let mut slot = [0u64; 16];
+        // SAFETY: the slot has the 128 bytes of an `ArrowDeviceArray`, and then holds one of this type.
+        unsafe {
+            array.export_to(slot.as_mut_ptr().cast()).unwrap();
+            let data_type = array.data_type().clone();
+            drop(array);
+            let taken = GpuArray::import_from(slot.as_mut_ptr().cast(), &data_type, Some(&gpu)).unwrap();
+            assert!(GpuArray::import_from(slot.as_mut_ptr().cast(), &data_type, Some(&gpu)).is_err());
+            taken
+        }
+    };
+    let host = BinaryArray::from_iter(numbered(50, 3).into_iter().map(Some).chain([None])).slice(7, 44);
+    let rows = gpu.upload(&host).unwrap();
+    let (address, rows) = (rows.buffers()[1].address(), lend(rows));
+    assert_eq!(rows.buffers()[1].address(), address);
+    let decoder = builder(NUMBERED).gpu(gpu.clone()).build().unwrap();
+    let decoded = lend(decoder.decode_to_gpu(&rows).unwrap().next().unwrap().unwrap().into_rows());
+    assert_eq!(decoded.to_host().unwrap().as_struct(), &decode_all(&decoder, &host)[0]);
+}

@@ -10,7 +10,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use device::Device;
 pub use device::{DeviceInfo, devices};
-pub use nvrtc::compile;
+pub use nvrtc::{compile, look_for_nvrtc_in};
 
 use crate::backend::Backend;
 use crate::staging::Staging;
@@ -129,6 +129,11 @@ impl Backend for Cuda {
     fn wait(&self) -> Result<()> {
         // SAFETY: the stream is alive.
         self.device.call("stream synchronization", || unsafe { sys::cuStreamSynchronize(self.stream) })
+    }
+
+    fn wait_for_device(&self) -> Result<()> {
+        // SAFETY: the context is current during the call.
+        self.device.call("context synchronization", || unsafe { sys::cuCtxSynchronize() })
     }
 
     fn is_pinned(&self, address: *const u8) -> bool {

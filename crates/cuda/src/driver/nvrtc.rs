@@ -26,6 +26,13 @@ pub fn compile(program: &Program, capability: (u32, u32)) -> Result<Vec<u8>> {
     load(VERSIONS[0])?.compile(program, capability)
 }
 
+static EXTRA_FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Names folders in which to look for NVRTC before all others. Only the first call counts.
+pub fn look_for_nvrtc_in(folders: Vec<PathBuf>) {
+    EXTRA_FOLDERS.get_or_init(|| folders);
+}
+
 /// Finds an NVRTC whose major version is at most `newest`, as the driver needs.
 pub(super) fn load(newest: i32) -> Result<&'static Nvrtc> {
     static LOADED: OnceLock<Result<Nvrtc>> = OnceLock::new();
@@ -42,8 +49,14 @@ fn find(newest: i32) -> Result<Nvrtc> {
     }
     let toolkits =
         ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
-    let folders: Vec<_> =
-        [PathBuf::new()].into_iter().chain(toolkits.map(|root| PathBuf::from(root).join("lib64"))).collect();
+    let folders: Vec<_> = EXTRA_FOLDERS
+        .get()
+        .into_iter()
+        .flatten()
+        .cloned()
+        .chain([PathBuf::new()])
+        .chain(toolkits.map(|root| PathBuf::from(root).join("lib64")))
+        .collect();
     let names = VERSIONS.iter().filter(|&&version| version <= newest).map(|version| format!("libnvrtc.so.{version}"));
     let mut paths = names.flat_map(|name| folders.iter().map(move |folder| folder.join(&name)));
     paths.find_map(|path| open(path).ok()).ok_or_else(|| {

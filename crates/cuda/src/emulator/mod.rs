@@ -125,6 +125,10 @@ impl Backend for Emulator {
         Ok(())
     }
 
+    fn wait_for_device(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn is_pinned(&self, _: *const u8) -> bool {
         false
     }

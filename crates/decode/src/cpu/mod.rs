@@ -49,7 +49,8 @@ pub struct CpuDecoder {
     names: Vec<OnceLock<strings::Names>>,
     compiler: Compiler,
     batch_rows: usize,
-    batch_input_bytes: usize,
+    /// About how many bytes of input make a batch.
+    pub batch_input_bytes: usize,
 }
 
 /// The columns passed their budget, or Arrow's 32-bit offsets.

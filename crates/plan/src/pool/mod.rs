@@ -58,6 +58,8 @@ impl Kind {
 pub struct Pool {
     pub(crate) messages: Vec<MessageType>,
     pub(crate) enums: Vec<EnumType>,
+    /// The serialized `FileDescriptorSet` that they came from.
+    pub descriptor_set: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -126,7 +128,7 @@ impl Pool {
 
     /// Reads a serialized `FileDescriptorSet`. Well-known imports that it lacks are built in.
     pub fn from_descriptor_set(bytes: &[u8]) -> Result<Self, PlanError> {
-        link::link(link::parse(bytes)?)
+        Ok(Self { descriptor_set: bytes.to_vec(), ..link::link(link::parse(bytes)?)? })
     }
 
     /// The message with this full or unique short name or, without a name, the only top-level one.

@@ -1,0 +1,210 @@
+//! Arrow's C device data interface, through which other libraries lend and borrow device arrays.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+
+use crate::{DeviceArray, DeviceBuffer, DeviceError, Result, Stream};
+
+/// `ARROW_DEVICE_CUDA`.
+pub const CUDA: i32 = 2;
+
+/// `struct ArrowArray`.
+#[repr(C)]
+struct CArray {
+    length: i64,
+    null_count: i64,
+    offset: i64,
+    n_buffers: i64,
+    n_children: i64,
+    buffers: *mut u64,
+    children: *mut *mut CArray,
+    dictionary: *mut CArray,
+    release: Option<unsafe extern "C" fn(*mut CArray)>,
+    private_data: *mut c_void,
+}
+
+/// `struct ArrowDeviceArray`. Dropping it releases it.
+#[repr(C)]
+pub struct CDeviceArray {
+    array: CArray,
+    /// The ordinal of its device.
+    pub device_id: i64,
+    /// What kind of device that is.
+    pub device_type: i32,
+    sync_event: *mut u64,
+    reserved: [i64; 3],
+}
+
+// SAFETY: the interface lets any thread read and release an array.
+unsafe impl Send for CDeviceArray {}
+// SAFETY: as above.
+unsafe impl Sync for CDeviceArray {}
+
+impl Drop for CArray {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            // SAFETY: it has not been released, and this value owns it.
+            unsafe { release(self) }
+        }
+    }
+}
+
+/// Keeps a lent array's memory. Its borrower may have queued work on any stream, so all must end before it is freed.
+struct Loan {
+    _array: DeviceArray,
+    stream: Stream,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let _ = self.stream.wait_for_device();
+    }
+}
+
+/// What an exported `CArray` points to. A child may be moved out and outlive its parent.
+struct Exported {
+    buffers: Vec<u64>,
+    children: Vec<CArray>,
+    child_addresses: Vec<*mut CArray>,
+    _loan: Arc<Loan>,
+}
+
+unsafe extern "C" fn release(array: *mut CArray) {
+    // SAFETY: `export_node` made this array, and the interface releases it once.
+    unsafe {
+        drop(Box::from_raw((*array).private_data.cast::<Exported>()));
+        (*array).release = None;
+    }
+}
+
+fn export_node(array: &DeviceArray, loan: &Arc<Loan>) -> CArray {
+    let has_validity = !matches!(array.data_type, DataType::Null | DataType::Union(..) | DataType::RunEndEncoded(..));
+    let validity = has_validity.then(|| array.validity.as_ref().map_or(0, DeviceBuffer::address));
+    let buffers = validity.into_iter().chain(array.buffers.iter().map(DeviceBuffer::address)).collect();
+    let children = array.children.iter().map(|child| export_node(child, loan)).collect();
+    let own = Box::leak(Box::new(Exported { buffers, children, child_addresses: Vec::new(), _loan: loan.clone() }));
+    own.child_addresses = own.children.iter_mut().map(std::ptr::from_mut).collect();
+    let dictionary = own.child_addresses.pop_if(|_| matches!(array.data_type, DataType::Dictionary(..)));
+    CArray {
+        length: array.len as i64,
+        null_count: if array.validity.is_some() { -1 } else { 0 },
+        offset: array.offset as i64,
+        n_buffers: own.buffers.len() as i64,
+        n_children: own.child_addresses.len() as i64,
+        buffers: own.buffers.as_mut_ptr(),
+        children: own.child_addresses.as_mut_ptr(),
+        dictionary: dictionary.unwrap_or(null_mut()),
+        release: Some(release),
+        private_data: std::ptr::from_mut(own).cast(),
+    }
+}
+
+fn has_views(array: &DeviceArray) -> bool {
+    matches!(array.data_type, DataType::Utf8View | DataType::BinaryView) || array.children.iter().any(has_views)
+}
+
+impl CDeviceArray {
+    /// Lends `array` once the work on `stream` has run, so that it is ready for any other.
+    pub fn export(array: &DeviceArray, stream: &Stream) -> Result<Self> {
+        if has_views(array) {
+            return Err(DeviceError::Failed("string and binary views cannot be lent from a GPU".into()));
+        }
+        stream.wait()?;
+        let array = export_node(array, &Arc::new(Loan { _array: array.clone(), stream: stream.clone() }));
+        Ok(Self {
+            array,
+            device_id: stream.device() as i64,
+            device_type: CUDA,
+            sync_event: null_mut(),
+            reserved: [0; 3],
+        })
+    }
+
+    /// Takes an array over, and marks the original as released. `None` if it was released already.
+    ///
+    /// # Safety
+    /// `from` must point to a `struct ArrowDeviceArray`.
+    pub unsafe fn take(from: *mut c_void) -> Option<Self> {
+        // SAFETY: by this function's contract.
+        unsafe {
+            let taken = from.cast::<Self>().read();
+            (*from.cast::<Self>()).array.release.take().map(|_| taken)
+        }
+    }
+
+    /// Waits until the array is ready, and keeps it until the result is dropped and the work on `stream` has run.
+    ///
+    /// # Safety
+    /// It must be a valid array of `data_type`, on the device of `stream`.
+    pub unsafe fn import(self, data_type: &DataType, stream: &Stream) -> Result<DeviceArray> {
+        let borrowed = Arc::new(Borrowed { lent: self, stream: stream.clone() });
+        // SAFETY: by this function's contract.
+        unsafe {
+            borrowed.lent.sync_event.as_ref().map_or(Ok(()), |&event| stream.wait_for_foreign(event))?;
+            import_node(&borrowed.lent.array, data_type, &borrowed)
+        }
+    }
+}
+
+struct Borrowed {
+    lent: CDeviceArray,
+    stream: Stream,
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        let _ = self.stream.wait();
+    }
+}
+
+/// # Safety
+/// As for [`CDeviceArray::import`].
+unsafe fn import_node(array: &CArray, data_type: &DataType, owner: &Arc<Borrowed>) -> Result<DeviceArray> {
+    use DataType::*;
+    let unfit = || DeviceError::Failed(format!("a device array of {data_type} cannot be taken"));
+    let (len, offset) = (array.length as usize, array.offset as usize);
+    let (first_bytes, has_data, fields) = match data_type {
+        Struct(fields) => (None, false, &fields[..]),
+        List(item) | Map(item, _) => (Some(4 * (offset + len + 1)), false, std::slice::from_ref(item)),
+        LargeList(item) => (Some(8 * (offset + len + 1)), false, std::slice::from_ref(item)),
+        Binary | Utf8 => (Some(4 * (offset + len + 1)), true, &[][..]),
+        LargeBinary | LargeUtf8 => (Some(8 * (offset + len + 1)), true, &[][..]),
+        Boolean => (Some((offset + len).div_ceil(8)), false, &[][..]),
+        other => (Some(other.primitive_width().ok_or_else(unfit)? * (offset + len)), false, &[][..]),
+    };
+    if (array.n_buffers, array.n_children)
+        != (1 + i64::from(first_bytes.is_some()) + i64::from(has_data), fields.len() as i64)
+    {
+        return Err(unfit());
+    }
+    // SAFETY: the array has that many buffers, each of the size that its type implies, and `owner` keeps them.
+    let buffer = |index: usize, bytes: usize| {
+        Some(unsafe { DeviceBuffer::from_raw(*array.buffers.add(index), bytes, owner.clone()) })
+            .filter(|buffer| buffer.address() != 0)
+    };
+    // An empty array may lack even its one offset.
+    let required = |index, bytes| buffer(index, bytes).map_or_else(|| owner.stream.zeroed(bytes), Ok);
+    let mut buffers: Vec<_> = first_bytes.map(|bytes| required(1, bytes)).transpose()?.into_iter().collect();
+    if has_data {
+        let last = buffers[0].slice(buffers[0].len() - buffers[0].len() / (offset + len + 1)..buffers[0].len());
+        let bytes = owner.stream.download::<u8>(&last)?.iter().rev().fold(0, |end, &byte| end << 8 | usize::from(byte));
+        buffers.push(required(2, bytes)?);
+    }
+    // SAFETY: the array has that many children, of these types.
+    let children = fields
+        .iter()
+        .enumerate()
+        .map(|(at, field)| unsafe { import_node(&**array.children.add(at), field.data_type(), owner) });
+    let validity = buffer(0, (offset + len).div_ceil(8)).filter(|_| array.null_count != 0);
+    Ok(DeviceArray {
+        data_type: data_type.clone(),
+        len,
+        offset,
+        validity,
+        buffers,
+        children: children.collect::<Result<_>>()?,
+    })
+}

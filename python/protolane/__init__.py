@@ -1,0 +1,31 @@
+"""Protobuf records to Arrow columns and Parquet files, on NVIDIA GPUs and on any CPU."""
+
+import sys
+from pathlib import Path
+
+from . import _native
+from ._decoder import Decoder
+from ._device import DeviceArray, DeviceTable
+from ._errors import DataWarning, DecodeError, EncodeError, Error, FileError, GpuError, UsageError
+from ._files import convert, read_parquet, scan, write_parquet
+
+__version__ = _native.VERSION
+__all__ = [
+    "DataWarning",
+    "DecodeError",
+    "Decoder",
+    "DeviceArray",
+    "DeviceTable",
+    "EncodeError",
+    "Error",
+    "FileError",
+    "GpuError",
+    "UsageError",
+    "convert",
+    "read_parquet",
+    "scan",
+    "write_parquet",
+]
+
+# This is where NVIDIA's wheels for CUDA 13 and 12 put NVRTC.
+_native.look_for_nvrtc_in([Path(root, "nvidia", part, "lib") for root in sys.path for part in ["cu13", "cuda_nvrtc"]])
