@@ -52,7 +52,7 @@ def cpu_decode(bench: Bench) -> None:
         rounds = [(bench.gbps(name, "cpu"), ptars_gbps(bench, name), clickhouse_gbps(bench, name)) for _ in range(3)]
         ours, *peers = map(max, zip(*rounds, strict=True))
         rows.append((name, ours, *peers, ours / max(peers), bench.gbps(name, "cores")))
-    mean = statistics.geometric_mean(row[-2] for row in rows)
+    mean = statistics.geometric_mean(float(row[-2]) for row in rows)
     header = ["workload", "one core", "ptars", "ClickHouse", "times the faster", f"{os.cpu_count()} cores"]
     table(f"CPU decode, GB/s; {mean:.2f} times the faster peer as a geometric mean", header, rows)
     whole, two = bench.gbps("wide", "cpu"), bench.gbps("wide", "cpu", "--select", "record_id,string_190")

@@ -85,7 +85,8 @@ def test_bytes_equal_those_of_python_protobuf():
         "j": ['{"k": [1.5, null, {"a": true}]}', None],
     }
     first = text_format.Parse(
-        f"""i: -1 z: {-(2**63)} u: {2**64 - 1} f: 0.1 b: false s: "é" e: A p: [0, 300] r: [1, 2] m {{ key: "" value: 0 }}
+        f"""i: -1 z: {-(2**63)} u: {2**64 - 1} f: 0.1 b: false s: "é" e: A p: [0, 300] r: [1, 2]
+        m {{ key: "" value: 0 }}
         next {{ next {{ i: 5 }} }} t {{ seconds: -1 nanos: 500000 }} d {{ seconds: -1 nanos: -500000000 }} w {{}}
         far: "{"x" * 300}" """,
         cls(),

@@ -45,12 +45,16 @@ def test_equals_python_protobuf(syntax, seed):
 def test_every_form_of_schema_and_a_pickle():
     cls, stored = load(compile_proto(), "M"), Path("m.desc").read_bytes()
     forms = [cls, cls.DESCRIPTOR, cls.DESCRIPTOR.file, "m.proto", Path("m.desc"), stored]
-    pickles = [pickle.dumps(protolane.Decoder(form)) for form in [*forms, descriptor_pb2.FileDescriptorSet.FromString(stored)]]
+    pickles = [
+        pickle.dumps(protolane.Decoder(form)) for form in [*forms, descriptor_pb2.FileDescriptorSet.FromString(stored)]
+    ]
     Path("m.proto").unlink()
     assert [pickle.loads(own).decode(ROWS).to_pylist() for own in pickles] == [EXPECTED] * 7
 
 
-@pytest.mark.parametrize("form", ["binary", "large_binary", "binary_view", "chunked", "dictionary", "polars", "pandas", "tuple"])
+@pytest.mark.parametrize(
+    "form", ["binary", "large_binary", "binary_view", "chunked", "dictionary", "polars", "pandas", "tuple"]
+)
 def test_every_form_of_data(form):
     make = {
         "chunked": lambda: pa.chunked_array([ROWS[:1], [], ROWS[1:]], pa.binary()),
@@ -100,7 +104,10 @@ def test_misuse_is_explained(call, error, text):
 def test_options_and_warnings():
     spark = protolane.Decoder("m.proto", dialect="spark", option={"emit.default.values": True}, select=["a"], threads=1)
     assert spark.decode([b""]).to_pylist() == [{"a": 0}]
-    write("protos/t.proto", 'import "google/protobuf/timestamp.proto"; message T { optional google.protobuf.Timestamp t = 1; }')
+    write(
+        "protos/t.proto",
+        'import "google/protobuf/timestamp.proto"; message T { optional google.protobuf.Timestamp t = 1; }',
+    )
     write("m.proto", 'import "t.proto"; message M { optional T t = 1; }')
     with pytest.warns(protolane.DataWarning, match="dropped from 1"):
         protolane.Decoder("m.proto", include="protos").decode([bytes.fromhex("0a04 0a02 1001")])
@@ -109,11 +116,16 @@ def test_options_and_warnings():
 @pytest.mark.parametrize("seed", range(4))
 def test_parquet_round_trip(seed):
     table = random_table(seed)
-    assert protolane.write_parquet(table, "t.parquet", row_group_rows=300, device=DEVICE) == Path("t.parquet").stat().st_size
+    assert (
+        protolane.write_parquet(table, "t.parquet", row_group_rows=300, device=DEVICE)
+        == Path("t.parquet").stat().st_size
+    )
     assert_same(pq.ParquetFile("t.parquet").read(), table)
     assert_same(protolane.read_parquet("t.parquet", rows=range(250, 333), threads=2), table.slice(250, 83))
     if DEVICE == "gpu":
-        assert_same(protolane.read_parquet("t.parquet", rows=range(250, 333), device="gpu").to_pyarrow(), table.slice(250, 83))
+        assert_same(
+            protolane.read_parquet("t.parquet", rows=range(250, 333), device="gpu").to_pyarrow(), table.slice(250, 83)
+        )
 
 
 def test_a_failed_write_leaves_no_file():

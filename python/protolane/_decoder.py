@@ -73,7 +73,9 @@ def as_arrays(data: Any) -> list[object]:
     else:
         chunks = [pa.array(data, pa.large_binary())]
     indirect = (pa.types.is_null, pa.types.is_dictionary, pa.types.is_fixed_size_binary)
-    return [chunk.cast(pa.large_binary()) if any(check(chunk.type) for check in indirect) else chunk for chunk in chunks]
+    return [
+        chunk.cast(pa.large_binary()) if any(check(chunk.type) for check in indirect) else chunk for chunk in chunks
+    ]
 
 
 def warn(times_truncated: int, strings_repaired: int) -> None:

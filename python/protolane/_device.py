@@ -37,7 +37,9 @@ class DeviceArray:
     def from_arrow(array: Any, device: str = "gpu") -> DeviceArray:
         """Borrows an array that has the C device interface and is on a GPU, or else copies a host array to `device`."""
         on_device = borrow(array)
-        return DeviceArray(_native.Array.upload(pa.array(array), ordinal_of(device)) if on_device is None else on_device)
+        return DeviceArray(
+            _native.Array.upload(pa.array(array), ordinal_of(device)) if on_device is None else on_device
+        )
 
     def __len__(self) -> int:
         return len(self._native)
@@ -93,7 +95,14 @@ class DeviceArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CUDA, self._native.ordinal()
 
-    def __dlpack__(self, *, stream: int | None = None, max_version: object = None, dl_device: object = None, copy: bool | None = None) -> object:
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: object = None,
+        dl_device: object = None,
+        copy: bool | None = None,
+    ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a column can only be shared where it is")
         if nulls := self.null_count:
@@ -127,7 +136,9 @@ class DeviceTable:
 
     def to_pyarrow(self) -> pa.Table:
         """A copy in host memory."""
-        return pa.Table.from_batches([pa.RecordBatch.from_struct_array(batch.to_pyarrow()) for batch in self.batches], self.schema)
+        return pa.Table.from_batches(
+            [pa.RecordBatch.from_struct_array(batch.to_pyarrow()) for batch in self.batches], self.schema
+        )
 
     def __arrow_c_schema__(self) -> object:
         return self.schema.__arrow_c_schema__()

@@ -13,13 +13,25 @@ import pyarrow as pa
 from . import _native
 from ._device import DeviceTable, as_table, borrow, ordinal_of
 from ._errors import DataWarning, UsageError
-from ._options import ConvertOptions, DecoderOptions, Path, Resources, ScanOptions, WriterOptions, as_flags, listed, resolve
+from ._options import (
+    ConvertOptions,
+    DecoderOptions,
+    Path,
+    Resources,
+    ScanOptions,
+    WriterOptions,
+    as_flags,
+    listed,
+    resolve,
+)
 
 WRITTEN_ROWS = 1 << 20
 """Ctrl-C is noticed between batches of at most this many rows."""
 
 
-def scan_arguments(inputs: Path | Iterable[Path], schema: Any, message: str | None, options: Mapping[str, Any], known: type) -> tuple[bytes | None, list[str]]:
+def scan_arguments(
+    inputs: Path | Iterable[Path], schema: Any, message: str | None, options: Mapping[str, Any], known: type
+) -> tuple[bytes | None, list[str]]:
     paths = ["--", *map(os.fspath, listed(inputs))]
     if schema is not None:
         stored, flags = resolve(schema, message, options, known)
@@ -30,17 +42,27 @@ def scan_arguments(inputs: Path | Iterable[Path], schema: Any, message: str | No
     return None, as_flags(options, known) + paths
 
 
-def convert(inputs: Path | Iterable[Path], output: Path, schema: Any = None, message: str | None = None, **options: Unpack[ConvertOptions]) -> dict[str, Any]:
+def convert(
+    inputs: Path | Iterable[Path],
+    output: Path,
+    schema: Any = None,
+    message: str | None = None,
+    **options: Unpack[ConvertOptions],
+) -> dict[str, Any]:
     """Converts files, folders or globs to one `.parquet`, `.arrow` or `.jsonl` file, as the command does.
 
     `schema` is as for `Decoder`; without one, Parquet or Arrow inputs are rewritten. The file appears only when it is
     complete, and replaces another only with `force=True`. Returns what the command's `--stats` writes.
     """
-    stats: dict[str, Any] = json.loads(_native.convert(*scan_arguments(inputs, schema, message, options, ConvertOptions), output))
+    stats: dict[str, Any] = json.loads(
+        _native.convert(*scan_arguments(inputs, schema, message, options, ConvertOptions), output)
+    )
     return stats
 
 
-def scan(inputs: Path | Iterable[Path], schema: Any = None, message: str | None = None, **options: Unpack[ScanOptions]) -> pa.RecordBatchReader:
+def scan(
+    inputs: Path | Iterable[Path], schema: Any = None, message: str | None = None, **options: Unpack[ScanOptions]
+) -> pa.RecordBatchReader:
     """The rows that `convert` would write, as a stream in bounded memory that DuckDB and Polars can query."""
     native = _native.Scan(*scan_arguments(inputs, schema, message, options, ScanOptions))
 
@@ -54,10 +76,31 @@ def scan(inputs: Path | Iterable[Path], schema: Any = None, message: str | None 
 
 
 @overload
-def read_parquet(path: Path, *, columns: Sequence[str] | None = None, rows: range | None = None, device: Literal["gpu"], threads: int | None = None) -> DeviceTable: ...
+def read_parquet(
+    path: Path,
+    *,
+    columns: Sequence[str] | None = None,
+    rows: range | None = None,
+    device: Literal["gpu"],
+    threads: int | None = None,
+) -> DeviceTable: ...
 @overload
-def read_parquet(path: Path, *, columns: Sequence[str] | None = None, rows: range | None = None, device: str = "cpu", threads: int | None = None) -> Any: ...
-def read_parquet(path: Path, *, columns: Sequence[str] | None = None, rows: range | None = None, device: str = "cpu", threads: int | None = None) -> pa.Table | DeviceTable:
+def read_parquet(
+    path: Path,
+    *,
+    columns: Sequence[str] | None = None,
+    rows: range | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> Any: ...
+def read_parquet(
+    path: Path,
+    *,
+    columns: Sequence[str] | None = None,
+    rows: range | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> pa.Table | DeviceTable:
     """Reads any Parquet file: as a `pyarrow.Table`, or with `device="gpu"` or `"gpu:N"` as a `DeviceTable`.
 
     `columns` are names or dotted paths, and keep the file's order. `threads` limits a read on the CPU.
@@ -80,7 +123,11 @@ def write_parquet(table: Any, path: Path, **options: Unpack[WriterOptions]) -> i
     """
     batches: Iterable[object]
     if isinstance(table, DeviceTable):
-        schema, batches, ordinal = table.schema, [batch._native for batch in table.batches], table.batches[0]._native.ordinal()
+        schema, batches, ordinal = (
+            table.schema,
+            [batch._native for batch in table.batches],
+            table.batches[0]._native.ordinal(),
+        )
     elif (on_device := borrow(table)) is not None:
         schema, batches, ordinal = pa.schema(pa.field(on_device).type), [on_device], on_device.ordinal()
     else:

@@ -64,13 +64,17 @@ def as_flags(options: Mapping[str, Any], known: type) -> list[str]:
     flags = []
     for name, value in options.items():
         if name not in known.__annotations__:
-            hint = "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(name, known.__annotations__, 1))
+            hint = "".join(
+                f"; did you mean {near}?" for near in difflib.get_close_matches(name, known.__annotations__, 1)
+            )
             raise TypeError(f"there is no option {name}{hint}")
         flag = "--" + name.replace("_", "-")
         if isinstance(value, bool):
             flags += [flag] * value
         elif isinstance(value, Mapping):
-            flags += [f"{flag}={key}={str(own).lower() if isinstance(own, bool) else own}" for key, own in value.items()]
+            flags += [
+                f"{flag}={key}={str(own).lower() if isinstance(own, bool) else own}" for key, own in value.items()
+            ]
         elif value is not None and name != "include":
             items = listed(value) if name in ("select", "keep") else [value]
             if not items and name == "select":
@@ -104,7 +108,11 @@ def resolve(schema: Any, message: str | None, options: Mapping[str, Any], known:
         stored = _native.compile_schema(schema, listed(options.get("include") or []))
     elif isinstance(schema, bytes | bytearray | memoryview):
         stored = bytes(schema)
-    elif getattr(descriptor, "full_name", "") == "google.protobuf.FileDescriptorSet" and hasattr(schema, "ListFields") and not isinstance(schema, type):
+    elif (
+        getattr(descriptor, "full_name", "") == "google.protobuf.FileDescriptorSet"
+        and hasattr(schema, "ListFields")
+        and not isinstance(schema, type)
+    ):
         stored = schema.SerializeToString()
     elif hasattr(descriptor, "fields_by_name"):
         stored, message = descriptor_set(descriptor.file), message or descriptor.full_name

@@ -51,7 +51,7 @@ impl Limits {
     /// No splitting.
     pub const NONE: Self = Self { block: usize::MAX, function: usize::MAX, fields: usize::MAX };
     /// From the measurements in docs/compiler.md.
-    pub const MEASURED: Self = Self { block: 500, function: 2000, fields: 32 };
+    pub const MEASURED: Self = Self { block: 1000, function: 5000, fields: 32 };
 }
 
 /// What runs a program.

@@ -17,6 +17,7 @@ pub struct DecoderBuilder {
     pub(crate) gpu: Option<Gpu>,
     pub(crate) threads: Option<usize>,
     pub(crate) engine: Engine,
+    pub(crate) gpu_memory: Option<usize>,
     pub(crate) batch_bytes: Option<usize>,
 }
 
@@ -120,6 +121,12 @@ impl DecoderBuilder {
     /// About how many bytes of input make a batch on the CPU. By default that is what suits its caches.
     pub fn batch_bytes(mut self, bytes: usize) -> Self {
         self.batch_bytes = Some(bytes);
+        self
+    }
+
+    /// The most GPU memory that decoding one batch of several rows takes. Default: a sixth of the device's.
+    pub fn gpu_memory(mut self, bytes: usize) -> Self {
+        self.gpu_memory = Some(bytes);
         self
     }
 

@@ -56,6 +56,7 @@ pub(crate) struct Shared {
     pub cpu: CpuDecoder,
     device: Device,
     gpu: OnceLock<Result<Arc<OnGpu>>>,
+    gpu_memory: Option<usize>,
     /// `None` for the global pool.
     pool: Option<ThreadPool>,
 }
@@ -76,6 +77,7 @@ impl Decoder {
             gpu: None,
             threads: None,
             engine: Engine::Auto,
+            gpu_memory: None,
             batch_bytes: None,
         }
     }
@@ -96,7 +98,14 @@ impl Decoder {
         if builder.engine == Engine::Compiled {
             cpu.prepare().public()?;
         }
-        let decoder = Self(Arc::new(Shared { cpu, plan, device: builder.device, gpu: OnceLock::new(), pool }));
+        let decoder = Self(Arc::new(Shared {
+            cpu,
+            plan,
+            device: builder.device,
+            gpu: OnceLock::new(),
+            gpu_memory: builder.gpu_memory,
+            pool,
+        }));
         if let Device::Gpu(_) = builder.device {
             decoder.on_gpu(builder.gpu.as_ref())?;
         }
@@ -162,7 +171,10 @@ impl Decoder {
             let ordinal = if let Device::Gpu(ordinal) = self.0.device { ordinal } else { 0 };
 
             let gpu = preferred.cloned().map_or_else(|| Gpu::open(ordinal), Ok)?;
-            Ok(Arc::new(OnGpu { decoder: GpuDecoder::new(self.0.plan.clone(), &gpu.0).public()?, gpu }))
+            let mut decoder = GpuDecoder::new(self.0.plan.clone(), &gpu.0).public()?;
+            // The uploaded rows take up to an eighth as much again.
+            decoder.batch_bytes = self.0.gpu_memory.map_or(decoder.batch_bytes, |bytes| bytes / 9 * 8);
+            Ok(Arc::new(OnGpu { decoder, gpu }))
         };
         self.0.gpu.get_or_init(open).clone()
     }

@@ -43,7 +43,7 @@ pub struct GpuDecoder {
     rules: Rules,
     device: DeviceRules,
     /// A batch that allocates more than this is split.
-    batch_bytes: usize,
+    pub batch_bytes: usize,
     /// Arena bytes for every 256 of input. It grows when a batch needs more.
     arena_share: AtomicUsize,
 }

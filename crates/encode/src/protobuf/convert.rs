@@ -173,21 +173,28 @@ impl Source<'_> {
 
 /// The number of each name, or of a number as text; otherwise null.
 fn by_name(enumeration: &Enumeration, column: &ArrayRef) -> Result<ArrayRef> {
-    const FEW_NAMES: usize = 12;
-    let many = enumeration
-        .declared
-        .iter()
-        .skip(FEW_NAMES)
-        .map(|(number, name)| (name.as_str(), *number))
-        .collect::<HashMap<_, _>>();
-    let find = |name: Option<&str>| {
-        let (name, mut few) = (name?, enumeration.declared.iter().take(FEW_NAMES));
-        few.find(|own| own.1 == name).map(|own| own.0).or_else(|| many.get(name).copied()).or_else(|| name.parse().ok())
+    let names = if column.data_type() == &DataType::Utf8 { column.clone() } else { cast(column, &DataType::Utf8)? };
+    let (names, all) =
+        (names.as_string::<i32>(), enumeration.declared.iter().map(|(number, name)| (name.as_str(), *number)));
+    let (all, mut recent) = (all.collect::<HashMap<_, _>>(), [("", None); 256]);
+    let mut find = |name| {
+        let entry = &mut recent[sketch(name)];
+        if entry.0 != name {
+            *entry = (name, all.get(name).copied().or_else(|| name.parse().ok()));
+        }
+        entry.1
     };
-    Ok(Arc::new(match column.as_string_opt::<i32>() {
-        Some(names) => names.iter().map(find).collect::<Int32Array>(),
-        None => cast(column, &DataType::LargeUtf8)?.as_string::<i64>().iter().map(find).collect(),
-    }))
+    let mut numbers = vec![0; names.len()];
+    let is_known = BooleanBuffer::collect_bool(names.len(), |at| {
+        find(names.value(at)).map(|number| numbers[at] = number).is_some()
+    });
+    Ok(Arc::new(Int32Array::new(numbers.into(), NullBuffer::union(Some(&is_known.into()), names.nulls()))))
+}
+
+/// A byte that tells most names apart, and is cheaper than a hash.
+fn sketch(name: &str) -> usize {
+    let byte = |at: usize| name.as_bytes().get(at).map_or(0, |&byte| usize::from(byte));
+    (name.len() * 31 + byte(0) * 7 + byte(name.len() / 2) * 3 + byte(name.len().wrapping_sub(1))) % 256
 }
 
 /// A timestamp's nanos are never negative, and a duration's have its sign: `divide` says which.

@@ -11,7 +11,9 @@ use super::{Member, Presence};
 use crate::column::{Addresses, COPY, Column};
 
 /// Whole words are stored, so this many bytes before the output are overwritten too.
-pub const OVERHANG: usize = 32;
+pub const OVERHANG: usize = 2 * SHORT_BYTES as usize;
+/// A string of up to this size is copied with all that precedes it, which needs no call and no branch on its length.
+const SHORT_BYTES: u64 = 64;
 const CONTINUES: u64 = 0x8080_8080_8080_8080;
 const LENGTH: u32 = 2;
 const GROUP_END: u32 = 4;
@@ -19,6 +21,7 @@ const GROUP_END: u32 = 4;
 struct Generator<'m> {
     module: Module,
     put_varint: FunctionId,
+    put_string: FunctionId,
     /// Messages with the same members share their code.
     messages: HashMap<&'m [Member], FunctionId>,
     most_fields: usize,
@@ -28,7 +31,8 @@ struct Generator<'m> {
 pub fn module(members: &[Member], most_fields: usize) -> (Module, FunctionId) {
     let mut module = Module::default();
     let put_varint = module.function("put_varint", put_varint);
-    let mut generator = Generator { module, put_varint, messages: HashMap::new(), most_fields };
+    let put_string = module.function("put_string", |b, arguments| put_string(b, arguments, put_varint));
+    let mut generator = Generator { module, put_varint, put_string, messages: HashMap::new(), most_fields };
     let root = generator.message(members);
     let entry = generator.module.function("encode", |b, [columns, row, out, _]| b.call(root, &[columns, row, out]));
     (generator.module, entry)
@@ -55,6 +59,21 @@ fn put_varint<'b>(b: &'b Builder<'b>, [value, end]: [Val<'b>; 2]) -> Val<'b> {
     start.get()
 }
 
+/// Writes a length, and the bytes from `first` to `end` of `data`.
+fn put_string<'b>(b: &'b Builder<'b>, [data, first, end, out]: [Val<'b>; 4], put_varint: FunctionId) -> Val<'b> {
+    let (length, start) = (end - first, b.var(out));
+    let short = || {
+        for offset in (8..=SHORT_BYTES as i32).step_by(8) {
+            out.store(U64, -offset, (data + end).load(U64, -offset));
+        }
+        start.set(out - length - 1);
+        start.get().store(U8, 0, length.to(U8));
+    };
+    let long = || start.set(b.call(put_varint, &[length, b.call_routine(COPY, &[out - length, data + first, length])]));
+    b.usually(length.at_most(SHORT_BYTES) & !end.less(SHORT_BYTES), short, long);
+    start.get()
+}
+
 impl Member {
     /// How many arrays it has, with all below it.
     fn arrays(&self) -> usize {
@@ -77,11 +96,11 @@ impl<'m> Generator<'m> {
             fields.push((member, next, member.members.as_ref().map(|members| self.message(members))));
             next += member.arrays();
         }
-        let put_varint = self.put_varint;
+        let (put_varint, put_string) = (self.put_varint, self.put_string);
         let add_part = |part: &[(&Member, usize, Option<FunctionId>)]| {
             self.module.function(format!("fields_from_{}", part[0].0.number), |b, [columns, index, out]| {
                 let write = |out, &(member, at, child)| {
-                    Field { b, member, child, put_varint }.write(Column(columns, at), index, out)
+                    Field { b, member, child, put_varint, put_string }.write(Column(columns, at), index, out)
                 };
                 part.iter().rev().fold(out, write)
             })
@@ -101,6 +120,7 @@ struct Field<'b, 'm> {
     member: &'m Member,
     child: Option<FunctionId>,
     put_varint: FunctionId,
+    put_string: FunctionId,
 }
 
 impl<'b> Field<'b, '_> {
@@ -108,16 +128,19 @@ impl<'b> Field<'b, '_> {
         let (b, is_implicit, mut is_written) =
             (self.b, self.member.presence == Presence::Implicit, column.validity().bit(index));
         if !self.member.is_list() && self.member.kind.is_packable() {
-            // A number is written whether it is wanted or not, which costs less than a branch that cannot be predicted.
+            // A number or a string is written whether it is wanted or not, which costs less than a branch that cannot be predicted.
             let value = self.number(column, index);
             is_written = if is_implicit { is_written & value.differs(0) } else { is_written };
             return is_written.select(self.tag(self.member.kind.wire_type(), self.put_number(value, out)), out);
         }
-        let start = b.var(out);
         if is_implicit || self.member.is_list() {
             let (first, end) = column.extent(index);
             is_written = is_written & first.less(end);
         }
+        if !self.member.is_list() && self.child.is_none() {
+            return is_written.select(self.record(column, index, out), out);
+        }
+        let start = b.var(out);
         b.when(is_written, || {
             start.set(if self.member.is_list() {
                 self.list(column, index, out)
@@ -142,7 +165,11 @@ impl<'b> Field<'b, '_> {
     fn record(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
         match self.member.kind {
             Kind::Group => self.tag(Kind::Group.wire_type(), self.contents(column, index, self.tag(GROUP_END, out))),
-            Kind::String | Kind::Bytes | Kind::Message => self.prefixed(self.contents(column, index, out), out),
+            Kind::String | Kind::Bytes | Kind::Message if self.child.is_none() => {
+                let (first, end) = column.extent(index);
+                self.tag(LENGTH, self.b.call(self.put_string, &[column.values(), first, end, out]))
+            }
+            Kind::Message => self.prefixed(self.contents(column, index, out), out),
             kind => self.tag(kind.wire_type(), self.put_number(self.number(column, index), out)),
         }
     }

@@ -1,0 +1,154 @@
+//! The methods of `dev.protolane.Native`. That class is not public, and its callers keep these rules: a handle is used
+//! only until it is freed, and an address is that of the named struct of Arrow's C interfaces.
+
+#![expect(non_snake_case, reason = "the methods have Java's names")]
+
+mod call;
+
+use std::ffi::c_void;
+use std::time::Instant;
+
+use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
+use arrow_array::{Array, ArrayRef, make_array, new_empty_array};
+use arrow_schema::DataType;
+use call::{Failure, Outcome, call, schema, string, strings};
+use jni::JNIEnv;
+use jni::objects::{JByteArray, JClass, JLongArray, JObjectArray, JString};
+use protolane::{Decoder, Gpu, GpuArray, Schema};
+use protolane_cli::flags::{self, DecoderFlags, ScanFlags, stats_as_json};
+
+/// Batches allocate and free many buffers of every size, on many threads.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A call gives one vector, so rows that are decoded as one batch need no second copy.
+const BATCH_BYTES: usize = 64 << 20;
+
+/// Gives a value to Java.
+fn handle<T>(value: T) -> i64 {
+    Box::into_raw(Box::new(value)) as i64
+}
+
+/// # Safety
+/// `handle` must be a live one for a `T`.
+unsafe fn borrow<'a, T>(handle: i64) -> &'a T {
+    // SAFETY: by this function's contract.
+    unsafe { &*(handle as *const T) }
+}
+
+/// # Safety
+/// The addresses must be those of a valid `ArrowArray`, which this takes over, and of its `ArrowSchema`.
+unsafe fn import(array: i64, schema: i64) -> Outcome<ArrayRef> {
+    // SAFETY: by this function's contract.
+    Ok(make_array(unsafe { from_ffi(FFI_ArrowArray::from_raw(array as *mut _), borrow(schema)) }?))
+}
+
+/// # Safety
+/// `out` must have room for an `ArrowArray`.
+unsafe fn export(array: &dyn Array, out: i64) {
+    // SAFETY: by this function's contract.
+    unsafe { (out as *mut FFI_ArrowArray).write(FFI_ArrowArray::new(&array.to_data())) }
+}
+
+fn row_type(decoder: &Decoder) -> DataType {
+    DataType::Struct(decoder.fields().clone())
+}
+
+/// Defines each method under the name that the JVM looks for. Its body may use `unsafe` by the rules above.
+macro_rules! methods {
+    ($(fn $name:ident($env:pat $(, $argument:ident: $type:ty)*) -> $result:ty $body:block)+) => {$(
+        #[unsafe(export_name = concat!("Java_dev_protolane_Native_", stringify!($name)))]
+        unsafe extern "system" fn $name<'j>(env: JNIEnv<'j>, _: JClass<'j> $(, $argument: $type)*) -> $result {
+            call(env, |$env| $body)
+        }
+    )+};
+}
+
+methods! {
+    fn compile(env, path: JString, includes: JObjectArray) -> JByteArray<'j> {
+        let schema = Schema::from_file_with_includes(string(env, &path)?, strings(env, &includes)?)?;
+        Ok(env.byte_array_from_slice(schema.descriptor_set())?)
+    }
+
+    fn open(env, descriptor_set: JByteArray, flags: JObjectArray, gpu_memory: i64) -> i64 {
+        let flags = flags::parse::<DecoderFlags>(&strings(env, &flags)?).map_err(Failure::usage)?;
+        let builder = flags.decoder(&schema(env, &descriptor_set)?).batch_bytes(BATCH_BYTES);
+        Ok(handle(if gpu_memory > 0 { builder.gpu_memory(gpu_memory as usize) } else { builder }.build()?))
+    }
+
+    fn close(_, decoder: i64) -> () {
+        // SAFETY: the handle is live, and is not used again.
+        drop(unsafe { Box::from_raw(decoder as *mut Decoder) });
+        Ok(())
+    }
+
+    fn describe(_, decoder: i64, out: i64) -> () {
+        // SAFETY: the handle is live, and `out` has room for an `ArrowSchema`.
+        unsafe { (out as *mut FFI_ArrowSchema).write(FFI_ArrowSchema::try_from(&row_type(borrow(decoder)))?) };
+        Ok(())
+    }
+
+    fn decode(_, decoder: i64, array: i64, schema: i64, out: i64) -> () {
+        // SAFETY: the handle is live, and the addresses are those of an array and its schema.
+        let (decoder, rows) = unsafe { (borrow::<Decoder>(decoder), import(array, schema)?) };
+        let batches = decoder.decode(&*rows)?.map(|batch| Ok(batch?.into_rows())).collect::<Outcome<Vec<_>>>()?;
+        let joined = match &batches.iter().map(|batch| batch as &dyn Array).collect::<Vec<_>>()[..] {
+            [] => new_empty_array(&row_type(decoder)),
+            batches => arrow_select::concat::concat(batches).map_err(|error| Failure::other(format!("{error}; decode fewer rows at a time")))?,
+        };
+        // SAFETY: `out` has room for an array.
+        unsafe { export(&joined, out) };
+        Ok(())
+    }
+
+    fn decodeColumn(env, decoder: i64, column: i64) -> JLongArray<'j> {
+        // SAFETY: both handles are live.
+        let (decoder, rows) = unsafe { (borrow::<Decoder>(decoder), borrow::<GpuArray>(column)) };
+        let batches = decoder.decode_to_gpu(rows)?.map(|batch| Ok(batch?.into_rows())).collect::<Outcome<Vec<_>>>()?;
+        // The caller's share of a memory budget ends with this call, and so must the work.
+        batches.iter().take(1).try_for_each(|batch| batch.gpu().synchronize())?;
+        let handles = env.new_long_array(batches.len() as i32)?;
+        env.set_long_array_region(&handles, 0, &batches.into_iter().map(handle).collect::<Vec<_>>())?;
+        Ok(handles)
+    }
+
+    fn upload(_, ordinal: i32, array: i64, schema: i64) -> i64 {
+        // SAFETY: the addresses are those of an array and its schema.
+        let array = unsafe { import(array, schema) }?;
+        Ok(handle(Gpu::open(ordinal as usize)?.upload(&array)?))
+    }
+
+    fn download(_, column: i64, out: i64) -> () {
+        // SAFETY: the handle is live, and `out` has room for an array.
+        unsafe { export(&borrow::<GpuArray>(column).to_host()?, out) };
+        Ok(())
+    }
+
+    fn importColumn(_, array: i64, schema: i64) -> i64 {
+        // SAFETY: the addresses are those of an `ArrowDeviceArray` and its schema.
+        Ok(handle(unsafe { GpuArray::import_from(array as *mut c_void, &DataType::try_from(borrow::<FFI_ArrowSchema>(schema))?, None) }?))
+    }
+
+    fn exportColumn(_, column: i64, out: i64) -> () {
+        // SAFETY: the handle is live, and `out` has room for an `ArrowDeviceArray`.
+        Ok(unsafe { borrow::<GpuArray>(column).export_to(out as *mut c_void) }?)
+    }
+
+    fn columnLength(_, column: i64) -> i64 {
+        // SAFETY: the handle is live.
+        Ok(unsafe { borrow::<GpuArray>(column) }.len() as i64)
+    }
+
+    fn closeColumn(_, column: i64) -> () {
+        // SAFETY: the handle is live, and is not used again.
+        drop(unsafe { Box::from_raw(column as *mut GpuArray) });
+        Ok(())
+    }
+
+    fn convert(env, descriptor_set: JByteArray, flags: JObjectArray, output: JString) -> JString<'j> {
+        let (started, flags) = (Instant::now(), flags::parse::<ScanFlags>(&strings(env, &flags)?).map_err(Failure::usage)?);
+        let scan = flags.scan(Some(&schema(env, &descriptor_set)?))?.open()?;
+        let stats = scan.write_to(&flags.output(string(env, &output)?.as_ref()))?;
+        Ok(env.new_string(stats_as_json(&stats, started.elapsed()).to_string())?)
+    }
+}

@@ -1,0 +1,135 @@
+package dev.protolane;
+
+import java.io.InvalidObjectException;
+import java.io.Serializable;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.Stream;
+
+/** A message type and how it maps to columns. It is immutable, and checked when it is built or deserialized. */
+public final class ProtobufSchema implements Serializable {
+  private static final long serialVersionUID = 1;
+
+  private final byte[] descriptorSet;
+  private final String[] flags;
+
+  private ProtobufSchema(byte[] descriptorSet, String[] flags) {
+    this.descriptorSet = descriptorSet.clone();
+    this.flags = flags.clone();
+    Native.close(open(List.of("--device=cpu"), 0));
+  }
+
+  /** Starts from a serialized {@code FileDescriptorSet}. */
+  public static Builder fromDescriptorSet(byte[] descriptorSet) {
+    return new Builder(descriptorSet.clone());
+  }
+
+  /** Starts from a {@code .proto} file, whose imports lie beside it or under {@code includes}, or a descriptor set. */
+  public static Builder fromFile(Path file, Path... includes) {
+    return new Builder(Native.compile(file.toString(), Stream.of(includes).map(Path::toString).toArray(String[]::new)));
+  }
+
+  /** The schema's types, as a serialized {@code FileDescriptorSet}. */
+  public byte[] descriptorSet() {
+    return descriptorSet.clone();
+  }
+
+  /**
+   * Converts files of records to one Parquet, Arrow or JSON lines file, as the command does.
+   *
+   * @param options the command's other flags without their dashes, such as {@code compression} and {@code on-error}
+   * @return the run's stats, as JSON
+   */
+  public String convert(List<Path> inputs, Path output, Map<String, String> options) {
+    List<String> more = new ArrayList<>();
+    options.forEach((name, value) -> more.add(value.isEmpty() ? "--" + name : "--" + name + "=" + value));
+    more.add("--");
+    inputs.forEach(input -> more.add(input.toString()));
+    return Native.convert(descriptorSet, with(more), output.toString());
+  }
+
+  long open(List<String> more, long gpuMemory) {
+    return Native.open(descriptorSet, with(more), gpuMemory);
+  }
+
+  private String[] with(List<String> more) {
+    return Stream.concat(Stream.of(flags), more.stream()).toArray(String[]::new);
+  }
+
+  private Object readResolve() throws InvalidObjectException {
+    try {
+      return new ProtobufSchema(descriptorSet, flags);
+    } catch (RuntimeException cause) {
+      throw new InvalidObjectException("the schema is invalid: " + cause.getMessage());
+    }
+  }
+
+  @Override
+  public boolean equals(Object other) {
+    return other instanceof ProtobufSchema schema
+        && Arrays.equals(flags, schema.flags)
+        && Arrays.equals(descriptorSet, schema.descriptorSet);
+  }
+
+  @Override
+  public int hashCode() {
+    return 31 * Arrays.hashCode(flags) + Arrays.hashCode(descriptorSet);
+  }
+
+  @Override
+  public String toString() {
+    return String.join(" ", flags);
+  }
+
+  /** Chooses the message and its columns. */
+  public static final class Builder {
+    private static final Set<String> MAPPING =
+        Set.of("envelope", "enums", "defaults", "maps", "time-unit", "max-recursion", "any", "dialect", "spark-version");
+
+    private final byte[] descriptorSet;
+    private final List<String> flags = new ArrayList<>();
+
+    private Builder(byte[] descriptorSet) {
+      this.descriptorSet = descriptorSet;
+    }
+
+    /** The rows' message, by its full or unique short name. Optional when the schema has only one. */
+    public Builder message(String name) {
+      flags.add("--message=" + name);
+      return this;
+    }
+
+    /** Builds only these dotted paths. */
+    public Builder select(String... paths) {
+      Stream.of(paths).forEach(path -> flags.add("--select=" + path));
+      return this;
+    }
+
+    /** One of the command's flags for columns, without its dashes, such as {@code enums} or {@code dialect}. */
+    public Builder option(String name, String value) {
+      if (!MAPPING.contains(name)) {
+        throw new IllegalArgumentException(name + " is not one of " + MAPPING.stream().sorted().toList());
+      }
+      flags.add("--" + name + "=" + value);
+      return this;
+    }
+
+    /** An option of Spark's {@code from_protobuf}, for the {@code spark} dialect. The decoder has the mode. */
+    public Builder sparkOption(String key, String value) {
+      if (key.equalsIgnoreCase("mode")) {
+        throw new IllegalArgumentException("the mode is an option of the decoder");
+      }
+      flags.add("--option=" + key + "=" + value);
+      return this;
+    }
+
+    /** The schema, or an {@link IllegalArgumentException} that says what is wrong. */
+    public ProtobufSchema build() {
+      return new ProtobufSchema(descriptorSet, flags.toArray(String[]::new));
+    }
+  }
+}

@@ -1,0 +1,53 @@
+package dev.protolane.spark
+
+import java.nio.file.{Files, Path}
+
+import scala.jdk.CollectionConverters._
+
+import dev.protolane.ProtobufSchema
+import org.apache.hadoop.mapreduce.TaskAttemptContext
+import org.apache.spark.TaskContext
+import org.apache.spark.internal.io.FileCommitProtocol.TaskCommitMessage
+import org.apache.spark.sql.execution.datasources.SQLHadoopMapReduceCommitProtocol
+import org.apache.spark.sql.functions.{col, sum}
+import org.apache.spark.sql.protobuf.functions.from_protobuf
+import org.junit.jupiter.api.Assertions._
+import org.junit.jupiter.api.Test
+import org.junit.jupiter.api.io.TempDir
+
+/** Fails the first attempt of one task, after it has written its file. */
+class FailingOnce(job: String, path: String, overwrites: Boolean) extends SQLHadoopMapReduceCommitProtocol(job, path, overwrites) {
+  override def commitTask(attempt: TaskAttemptContext): TaskCommitMessage = {
+    if (TaskContext.getPartitionId() == 1 && TaskContext.get().attemptNumber() == 0) {
+      Files.createFile(Path.of(path + ".failed"))
+      throw new IllegalStateException("this attempt fails")
+    }
+    super.commitTask(attempt)
+  }
+}
+
+class ClusterTest {
+  @Test def aRetriedTaskNeitherLosesNorRepeatsRows(@TempDir folder: Path): Unit = {
+    Files.createDirectories(Path.of(sys.env("SPARK_HOME"), "jars"))
+    val (input, output) = (Files.createDirectory(folder.resolve("in")), folder.resolve("out").toString)
+    for (file <- 0 until 4) Files.write(input.resolve(s"$file.bin"), (0 until 30).flatMap(row => Seq(2, 8, 30 * file + row)).map(_.toByte).toArray)
+    val spark = Sessions.builder("local-cluster[2,1,1024]")
+      .config("spark.executor.extraClassPath", sys.props("java.class.path"))
+      .config("spark.sql.files.maxPartitionBytes", "90")
+      .getOrCreate()
+    try {
+      val schema = ProtobufSchema.fromDescriptorSet(Sessions.kinds).message("M").build()
+      val rows = Sessions.withSetting(spark, "spark.sql.sources.commitProtocolClass", classOf[FailingOnce].getName) {
+        ProtolaneConvert.convert(spark, input.toString, output, schema, Map("compression" -> "zstd").asJava)
+      }
+      assertEquals((120L, true), (rows, Files.exists(Path.of(output + ".failed"))))
+      spark.conf.set("spark.sql.files.maxPartitionBytes", "128m")
+      assertEquals(0 until 120, spark.read.parquet(output).collect().map(_.getInt(0)).sorted.toSeq)
+      assertEquals(3, spark.sparkContext.getExecutorMemoryStatus.size, "the driver and two executors")
+
+      val decoded = spark.range(0, 10, 1, 2).selectExpr("unhex(concat('080', id)) as value")
+        .select(sum(from_protobuf(col("value"), "M", Sessions.kinds)("a")))
+      assertEquals(45L, decoded.head().getLong(0))
+    } finally spark.stop()
+  }
+}
