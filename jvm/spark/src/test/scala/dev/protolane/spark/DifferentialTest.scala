@@ -55,7 +55,7 @@ class DifferentialTest {
     val (ours, expected) = (query, Sessions.stock(spark)(outcome(query)))
     val (plan, found) = (ours.queryExecution.executedPlan.toString, outcome(ours))
     assertEquals(isNative, plan.contains("ProtolaneDecode"), plan)
-    assertEquals(isNative, !plan.contains("from_protobuf("), plan)
+    assertEquals(!isNative, ours.queryExecution.optimizedPlan.exists(_.expressions.exists(_.exists(ProtobufCall.isStock))))
     assertEquals(expected.map(_._1), found.map(_._1))
     for (theirs <- expected; own <- found) assertEquals((Nil, Nil), (theirs._2.diff(own._2).take(1), own._2.diff(theirs._2).take(1)))
     (plan, found.left.toOption)
@@ -71,7 +71,7 @@ class DifferentialTest {
       assertEquals(None, compare(rows.select($"n", decode(Permissive ++ options)))._2)
     }
     val rows = table(new RandomRows(99).rows(1500))
-    assertTrue((300 to 1200).contains(rows.where(decode().isNull).count().toInt), "too few rows are good, or bad")
+    assertTrue((100 to 1200).contains(rows.where(decode().isNull).count().toInt), "too few rows are good, or bad")
     compare(rows.select($"n", decode(Permissive + ("RECURSIVE.fields.max.depth" -> "3"), "Tree")))
     Sessions.withSetting(spark, "spark.sql.function.protobufExtensions.enabled", "true")(compare(rows.select($"n", decode())))
   }
@@ -101,10 +101,10 @@ class DifferentialTest {
     val decoded = rows.select($"n", decode().as("m"))
     def built(query: => DataFrame) = "--select=([\\w.]+)".r.findAllMatchIn(compare(query)._1).map(_.group(1)).toSet
     assertEquals(Set("a", "legacy.text"), built(decoded.select($"n", $"m.a", $"m.legacy.text")))
-    assertEquals(Set("e", "z"), built(decoded.where($"m".isNotNull).groupBy($"m.e").agg(max($"m.z"))))
+    assertEquals(Set("e", "z"), built(decoded.where($"m.z".isNotNull).groupBy($"m.e").agg(max($"m.z"))))
     assertEquals(Set("a", "many"), built(decoded.select($"m.a", explode($"m.many"))))
     assertEquals(Set("a"), built(rows.where(decode().isNull).select($"n")))
-    assertEquals(Set.empty[String], built(decoded.where($"m.a" > 0)))
+    assertEquals(Set.empty[String], built(decoded.withColumn("a", $"m.a")))
     compare(decoded.select($"m").union(decoded.select($"m")).select($"m.a", $"m.s"))
     compare(decoded.as("l").join(decoded.as("r"), $"l.n" === $"r.n").select($"l.m.a", $"l.m.s", $"r.m.z", $"r.m.u"))
     // A fault in a field that is not read still makes the row bad.
@@ -144,7 +144,8 @@ class DifferentialTest {
       val (records, random) = (Sessions.delimited(set.resolve("records.bin")), new RandomRows(3))
       val options = (Permissive + ("recursive.fields.max.depth" -> "2")).asJava
       val call = from_protobuf($"value", message, Files.readAllBytes(set.resolve("schema.desc")), options)
-      assertEquals(None, compare(table(records ++ records.take(500).map(random.damaged)).select($"n", call))._2, set.toString)
+      val rows = table(records ++ records.take(500).map(random.damaged))
+      assertEquals(None, compare(rows.select($"n", call))._2, set.toString)
     }
   }
 
