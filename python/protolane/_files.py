@@ -122,14 +122,13 @@ def write_parquet(table: Any, path: Path, **options: Unpack[WriterOptions]) -> i
     The file appears only when it is complete, and replaces another only with `force=True`.
     """
     batches: Iterable[object]
+    schema: object
     if isinstance(table, DeviceTable):
-        schema, batches, ordinal = (
-            table.schema,
-            [batch._native for batch in table.batches],
-            table.batches[0]._native.ordinal(),
-        )
+        # The arrays give their own type, since pyarrow renames the entries of maps.
+        schema, batches = table.batches[0], [batch._native for batch in table.batches]
+        ordinal = table.batches[0]._native.ordinal()
     elif (on_device := borrow(table)) is not None:
-        schema, batches, ordinal = pa.schema(pa.field(on_device).type), [on_device], on_device.ordinal()
+        schema, batches, ordinal = on_device, [on_device], on_device.ordinal()
     else:
         source = table if hasattr(table, "__arrow_c_stream__") else pa.table(table)
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)

@@ -18,7 +18,7 @@ pub struct DeviceBuffer {
 }
 
 impl DeviceBuffer {
-    /// Wraps memory that `owner` keeps alive.
+    /// Wraps memory that `owner` keeps alive. Buffers that share an `Arc` are taken to lie in one allocation.
     ///
     /// # Safety
     /// The range must be device memory that stays allocated until `owner` is dropped.

@@ -182,7 +182,7 @@ unsafe fn import_node(array: &CArray, data_type: &DataType, owner: &Arc<Borrowed
     }
     // SAFETY: the array has that many buffers, each of the size that its type implies, and `owner` keeps them.
     let buffer = |index: usize, bytes: usize| {
-        Some(unsafe { DeviceBuffer::from_raw(*array.buffers.add(index), bytes, owner.clone()) })
+        Some(unsafe { DeviceBuffer::from_raw(*array.buffers.add(index), bytes, Arc::new(owner.clone())) })
             .filter(|buffer| buffer.address() != 0)
     };
     // An empty array may lack even its one offset.

@@ -132,7 +132,7 @@ impl GpuBuffer {
     /// stream of any array that holds it has run.
     pub unsafe fn from_raw(address: u64, len: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
         // SAFETY: by this function's contract.
-        Self(unsafe { DeviceBuffer::from_raw(address, len, owner) })
+        Self(unsafe { DeviceBuffer::from_raw(address, len, Arc::new(owner)) })
     }
 
     /// The device address of the first byte.
