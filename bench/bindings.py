@@ -24,7 +24,9 @@ def python(bench: Bench) -> None:
         kind = variants.message_class(bench.data / f"{name}.desc", workloads.MESSAGES[name])
         array = pa.array(variants.read_rows(bench.records(name)), pa.binary())
         decode, size = protolane.Decoder(kind, device="cpu", threads=1).decode, array.total_values_length / 1e9
-        rounds = [(size / median_seconds(partial(decode, array)), bench.gbps(name, "cpu")) for _ in range(ROUNDS)]
+        rounds = [
+            (size / median_seconds(partial(decode, array)), bench.gbps(name, "cpu", "--collect")) for _ in range(ROUNDS)
+        ]
         ours, rust = map(max, zip(*rounds, strict=True))
         peer = HandlerPool([kind.DESCRIPTOR.file]).get_for_message(kind.DESCRIPTOR).array_to_record_batch
         small = [1e6 * median_seconds(partial(run, array[:100]), runs=300) for run in (decode, peer)]

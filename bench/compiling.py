@@ -63,7 +63,8 @@ def encode(bench: Bench) -> None:
             HandlerPool([descriptor.file]).get_for_message(descriptor),
         )
         batch = handler.array_to_record_batch(pa.array(records, pa.binary()))
-        theirs = sum(map(len, records)) / median_seconds(partial(handler.record_batch_to_array, batch)) / 1e9
-        ours = bench.measure(bench.records(name), [*bench.schema(name), "--defaults", "none"], "cpu", "encode")["gbps"]
+        size, peer = sum(map(len, records)) / 1e9, partial(handler.record_batch_to_array, batch)
+        own = partial(bench.measure, bench.records(name), [*bench.schema(name), "--defaults", "none"], "cpu", "encode")
+        ours, theirs = map(max, zip(*[(own()["gbps"], size / median_seconds(peer)) for _ in range(3)], strict=True))
         rows.append((name, ours, theirs, ours / theirs))
     table("Encode on one core, GB/s", ["workload", "protolane", "ptars", "ratio"], rows)

@@ -68,7 +68,7 @@ def test_bytes_equal_those_of_python_protobuf():
     cls = load(compile_proto(), "M")
     columns = {
         "far": [b"x" * 300, b""],
-        "i": [-1.0, None],
+        "i": [-1.0, -0.0],
         "z": pa.array([-(2**63), 0]),
         "u": pa.array([2**64 - 1, 2**56], pa.uint64()),
         "f": [0.1, -0.0],
@@ -128,7 +128,7 @@ def test_columns_that_are_not_fields():
     assert "Did you mean a?" in run("encode", "in.arrow", *M, "-o", "out.bin", status=2).stderr
     assert encode("in.arrow", *M, "--ignore-extra-columns") == [b"\x08\x02"]
     refusal = run("encode", save(pa.table({"s": [1]})), *M, "-o", "new.bin", status=2).stderr
-    assert "column `s` has Int64, which does not fit a string field" in refusal
+    assert "column `s` has Int64, which does not fit its string field" in refusal
 
 
 @pytest.mark.parametrize("framing", ["delimited", "u32be", "u32le", "grpc", "tfrecord"])

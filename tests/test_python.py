@@ -66,6 +66,11 @@ def test_every_form_of_data(form):
     assert protolane.Decoder("m.proto", device=DEVICE).decode(make()).to_pylist() == EXPECTED
 
 
+def test_the_index_of_a_pandas_frame_is_no_field():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1, 2, 3, 4]}).query("a != 2")
+    assert protolane.Decoder("m.proto").encode(frame).to_pylist() == [b"\x08\x01", b"\x08\x03", b"\x08\x04"]
+
+
 def test_errors_name_their_place():
     decoder = protolane.Decoder("m.proto", device=DEVICE)
     with pytest.raises(protolane.DecodeError, match="row 5, byte offset 2, field s") as caught:

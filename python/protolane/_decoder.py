@@ -58,6 +58,8 @@ class Decoder:
         A value that does not fit its field raises `EncodeError`.
         """
         table = table.to_pyarrow() if isinstance(table, DeviceTable) else pa.table(table)
+        # A pandas frame brings its unnamed index along.
+        table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
         return pa.table(self._native.encode(table.to_batches(), ignore_extra_columns)).column(0)
 
 

@@ -127,6 +127,9 @@ pub struct Bench {
     /// Measure only these stages
     #[arg(long, value_delimiter = ',')]
     pub stage: Vec<Stage>,
+    /// Keep all batches of the CPU decode stage until it ends, as a table does
+    #[arg(long)]
+    pub collect: bool,
     /// Start the read stage from an unopened file in host memory
     #[arg(long)]
     pub from_host: bool,

@@ -50,7 +50,7 @@ pub fn run(args: &Bench) -> Outcome {
         {
             let mut engine = None;
             let (bytes, seconds) = match stage {
-                Stage::Decode => (records.values().len(), subject.decode()?),
+                Stage::Decode => (records.values().len(), subject.decode(args.collect)?),
                 Stage::Write => subject.write()?,
                 Stage::Read => subject.read(args.from_host)?,
                 Stage::Convert => (records.values().len(), subject.convert()?),
@@ -115,9 +115,12 @@ struct Subject<'a> {
 
 impl Subject<'_> {
     /// On a GPU this starts and ends in device memory.
-    fn decode(&self) -> Outcome<f64> {
+    fn decode(&self, collect: bool) -> Outcome<f64> {
         let Some(gpu) = self.gpu else {
-            return median_seconds(|| self.decoder.decode(self.records)?.try_for_each(|batch| batch.map(drop)));
+            let kept = |batch: &protolane::Result<_>| collect || batch.is_err();
+            return median_seconds(|| {
+                self.decoder.decode(self.records)?.filter(kept).collect::<protolane::Result<Vec<_>>>().map(drop)
+            });
         };
         let records = gpu.upload(self.records)?;
         median_seconds(|| {

@@ -15,7 +15,7 @@ use crate::device::{Array, with_columns};
 use crate::work::{Failure, Outcome, Signals, Threads, detached};
 
 /// Each array of each batch costs some microseconds to hand over, so batches are larger than a cache would like.
-const BATCH_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 /// Encoding looks for a signal after this many rows.
 const ENCODED_ROWS: usize = 1 << 16;
 

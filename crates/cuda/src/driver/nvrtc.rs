@@ -3,10 +3,11 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use libloading::Library;
 
+use super::signals::SavedHandlers;
 use crate::{DeviceError, Program, Result};
 
 const VERSIONS: [i32; 2] = [13, 12];
@@ -69,6 +70,10 @@ fn find(newest: i32) -> Result<Nvrtc> {
 
 impl Nvrtc {
     pub(super) fn compile(&self, program: &Program, (major, minor): (u32, u32)) -> Result<Vec<u8>> {
+        // One at a time, so that no thread saves the handlers that another's compilation has installed.
+        static COMPILING: Mutex<()> = Mutex::new(());
+        let _turn = COMPILING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _handlers = SavedHandlers::new();
         let text = |text: &str| CString::new(text).unwrap_or_default();
         let options = [text(&format!("--gpu-architecture=sm_{major}{minor}")), text("--std=c++17"), text("-lineinfo")];
         let options = options.each_ref().map(|option| option.as_ptr());

@@ -150,10 +150,12 @@ impl Binder<'_> {
             } else {
                 self.values(field, column, &path, &mut check)?
             };
-            bound.push((
-                if field.implicit && !is_entry { Member { presence: Presence::Implicit, ..member } } else { member },
-                arrays,
-            ));
+            let presence = match member.presence {
+                Presence::Explicit if field.oneof.is_some() => Presence::Oneof,
+                Presence::Explicit if field.implicit && !is_entry => Presence::Implicit,
+                own => own,
+            };
+            bound.push((Member { presence, ..member }, arrays));
         }
         check.first.into_iter().for_each(|misfit| outer.add(misfit));
         Ok(bound.into_iter().unzip())

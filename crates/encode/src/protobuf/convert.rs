@@ -24,7 +24,7 @@ fn kind_name(field: &Field) -> String {
 pub fn mismatch(field: &Field, column: &dyn Array, path: &str) -> EncodeError {
     let repeated = if field.repeated { "repeated " } else { "" };
     EncodeError::Usage(format!(
-        "column `{path}` has {}, which does not fit a {repeated}{} field",
+        "column `{path}` has {}, which does not fit its {repeated}{} field",
         column.data_type(),
         kind_name(field)
     ))
@@ -119,9 +119,16 @@ impl Source<'_> {
         } else {
             let (before, after, width) =
                 (self.column.to_data(), cast(&converted, own)?.to_data(), own.primitive_width().unwrap_or(0));
+            // Zero is held exactly, whatever its sign.
+            let is_zero = |bytes: &[u8]| {
+                own.is_floating()
+                    && bytes
+                        .split_last()
+                        .is_some_and(|(top, rest)| top & 0x7f == 0 && rest.iter().all(|&byte| byte == 0))
+            };
             let bytes =
                 |at: usize| [&before, &after].map(|data| &data.buffers()[0][(data.offset() + at) * width..][..width]);
-            self.refuse(|at| after.is_null(at) || bytes(at)[0] != bytes(at)[1], cause);
+            self.refuse(|at| after.is_null(at) || (bytes(at)[0] != bytes(at)[1] && !is_zero(bytes(at)[0])), cause);
         }
         Ok(converted)
     }
@@ -161,7 +168,12 @@ impl Source<'_> {
                     .collect::<LargeBinaryArray>()
             }
             (own, _) if is_binary(own) => cast(self.column, &DataType::LargeBinary)?.as_binary().clone(),
-            _ => return Err(mismatch(self.field, self.column, self.path)),
+            (own, _) => {
+                return Err(EncodeError::Usage(format!(
+                    "column `{}` has {}, which does not fit {}",
+                    self.path, own, table.name
+                )));
+            }
         };
         self.refuse(
             |at| bytes.is_null(at) || !is_well_formed(plan, id, bytes.value(at)),

@@ -127,7 +127,8 @@ impl<'b> Field<'b, '_> {
     fn write(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
         let (b, is_implicit, mut is_written) =
             (self.b, self.member.presence == Presence::Implicit, column.validity().bit(index));
-        if !self.member.is_list() && self.member.kind.is_packable() {
+        let is_usual = is_implicit || self.member.presence == Presence::Explicit;
+        if is_usual && self.member.kind.is_packable() {
             // A number or a string is written whether it is wanted or not, which costs less than a branch that cannot be predicted.
             let value = self.number(column, index);
             is_written = if is_implicit { is_written & value.differs(0) } else { is_written };
@@ -137,7 +138,7 @@ impl<'b> Field<'b, '_> {
             let (first, end) = column.extent(index);
             is_written = is_written & first.less(end);
         }
-        if !self.member.is_list() && self.child.is_none() {
+        if is_usual && self.child.is_none() {
             return is_written.select(self.record(column, index, out), out);
         }
         let start = b.var(out);

@@ -33,6 +33,8 @@ struct Member {
 enum Presence {
     /// Written unless null.
     Explicit,
+    /// The same, and expected to be null.
+    Oneof,
     /// Written unless null, zero or empty.
     Implicit,
     List,

@@ -2,9 +2,13 @@ package dev.protolane.spark
 
 import scala.util.control.NonFatal
 
+import org.apache.spark.sql.catalyst.catalog.HiveTableRelation
 import org.apache.spark.sql.catalyst.expressions.{Left => _, Right => _, _}
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.catalyst.rules.Rule
+import org.apache.spark.sql.connector.read.SupportsRuntimeV2Filtering
+import org.apache.spark.sql.execution.datasources.{HadoopFsRelation, LogicalRelation}
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
 import org.apache.spark.sql.types._
 
 /** Appends a column of structs, decoded from a binary one. A bad row is null. */
@@ -24,21 +28,38 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
   override def apply(plan: LogicalPlan): LogicalPlan =
     if (!conf.getConfString("spark.protolane.enabled", "true").toBoolean) plan
     else {
+      lazy val hasJoin = plan.exists(_.isInstanceOf[Join])
       lazy val readsFileNames = plan.exists(_.expressions.exists(_.exists {
         case _: InputFileName | _: InputFileBlockStart | _: InputFileBlockLength => true
         case _ => false
       }))
-      plan.transformUp { case node if calls(node).nonEmpty => extractAll(node, readsFileNames) }
+      plan.transformUp { case node if calls(node).nonEmpty => 
+        val obstacle =
+          if (readsFileNames) Some("the query reads the names of its files")
+          else Option.when(hasJoin && passesPartitions(node))("a join could prune its partitions")
+        extractAll(node, obstacle)
+      }
     }
 
   /** Each before those that it is an argument of. */
   private def calls(node: LogicalPlan): Seq[Expression] =
     node.expressions.flatMap(_.collect { case stock if ProtobufCall.isStock(stock) => stock }).reverse.distinctBy(_.canonicalized)
 
-  private def extractAll(node: LogicalPlan, readsFileNames: Boolean): LogicalPlan = {
+  /** Spark adds its dynamic pruning later, and cannot push that through a node that it does not know. */
+  private def passesPartitions(node: LogicalPlan): Boolean = conf.dynamicPartitionPruningEnabled && node.exists {
+    case table: LogicalRelation =>
+      val names = PartialFunction.condOpt(table.relation) { case files: HadoopFsRelation => files.partitionSchema }
+      names.exists(own => node.references.exists(column => own.fieldNames.contains(column.name)) ||
+        node.output.exists(column => own.fieldNames.contains(column.name)))
+    case table: DataSourceV2ScanRelation => table.scan.isInstanceOf[SupportsRuntimeV2Filtering]
+    case table: HiveTableRelation => table.isPartitioned
+    case _ => false
+  }
+
+  private def extractAll(node: LogicalPlan, obstacle: Option[String]): LogicalPlan = {
     def from(node: LogicalPlan, refused: Set[Expression]): LogicalPlan =
       calls(node).find(stock => !refused(stock.canonicalized)).fold(node) { stock =>
-        (if (readsFileNames) Left("the query reads the names of its files") else native(node, stock)) match {
+        obstacle.toLeft(()).flatMap(_ => native(node, stock)) match {
           case Right(call) => from(extract(node, stock, call), refused)
           case Left(reason) =>
             logWarning(s"from_protobuf stays with Spark, because $reason")
@@ -76,9 +97,11 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
     case _ => false
   }
 
-  /** The usual ways to take a message out of its column. Lengths and small constants cannot overflow. */
+  /** Plain conditions, and the usual ways to take a message out of its column. */
   private def cannotFail(expression: Expression): Boolean = expression match {
     case _: Attribute | _: Literal => true
+    case _: BinaryComparison | _: In | _: InSet | _: IsNull | _: IsNotNull | _: And | _: Or | _: Not =>
+      expression.children.forall(cannotFail)
     case _: GetStructField | _: Substring | _: Length | _: OctetLength => expression.children.forall(cannotFail)
     case Subtract(length @ (_: Length | _: OctetLength), IntegerLiteral(count), _) => count >= 0 && cannotFail(length)
     case cast: Cast => cast.child.dataType.isInstanceOf[StringType] && cast.dataType == BinaryType && cannotFail(cast.child)
@@ -126,7 +149,10 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
   private def separate(node: LogicalPlan): (LogicalPlan, LogicalPlan) = node match {
     case Filter(condition, child) if condition.deterministic =>
       val isOurs = (part: Expression) => part.exists(own => ProtobufCall.isStock(own) || own.isInstanceOf[Checked])
-      val (ours, others) = splitConjunctivePredicates(condition).partition(isOurs)
+      val (earlier, later) = splitConjunctivePredicates(condition).span(!isOurs(_))
+      // The call may guard a later condition.
+      val (harmless, ours) = later.partition(cannotFail)
+      val others = earlier ++ harmless
       (Filter(ours.reduce(And), child), others.reduceOption(And).fold(child)(Filter(_, child)))
     case _ => (node, node.children.head)
   }

@@ -1,6 +1,7 @@
 package dev.protolane.spark
 
 import scala.collection.mutable
+import scala.util.Try
 
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.logical._
@@ -25,6 +26,10 @@ private object PruneFields extends Rule[LogicalPlan] {
     val paths = if (uses.paths.isEmpty) whole.fieldNames.take(1).map(List(_)).toSeq else uses.paths.toSeq
     val narrow = narrowed(whole, paths)
     val spelled = paths.map(_.map(name => if (name.contains('.')) s"[$name]" else name).mkString("."))
+    val call = sources.head.call.copy(paths = spelled)
+    // The placeholder of an empty message is no field, and cannot be selected.
+    if (Try(call.schema).isFailure) return plan
+
     def retype(expression: Expression): Expression = expression match {
       case column: AttributeReference if uses.isStruct(column) => column.withDataType(narrow)
       case field: GetStructField if uses.pathOf(field).isDefined =>
@@ -34,7 +39,7 @@ private object PruneFields extends Rule[LogicalPlan] {
     }
     val retyped = plan.transformUp { case node => node.mapExpressions(retype) }
     retyped.transformUp {
-      case node: ProtolaneDecode if node.decoded.exprId == decoded => node.copy(call = node.call.copy(paths = spelled))
+      case node: ProtolaneDecode if node.decoded.exprId == decoded => node.copy(call = call)
     }
   }
 

@@ -10,6 +10,7 @@ import com.fasterxml.jackson.databind.ObjectMapper
 import org.apache.spark.SparkThrowable
 import org.apache.spark.sql.{Column, DataFrame}
 import org.apache.spark.sql.catalyst.expressions.{UnsafeProjection, UnsafeRow}
+import org.apache.spark.sql.execution.SQLExecution
 import org.apache.spark.sql.execution.streaming.runtime.StreamingQueryWrapper
 import org.apache.spark.sql.functions._
 import org.apache.spark.sql.protobuf.functions.from_protobuf
@@ -39,10 +40,10 @@ class DifferentialTest {
   /** The types and the bytes of all rows, or the condition of the error. */
   private def outcome(query: DataFrame): Either[String, (String, Seq[String])] = {
     val schema = query.schema
-    val rows = Try(query.queryExecution.toRdd.mapPartitions { rows =>
+    val rows = Try(SQLExecution.withSQLConfPropagated(spark)(query.queryExecution.toRdd.mapPartitions { rows =>
       val project = UnsafeProjection.create(schema)
       rows.map(row => HexFormat.of.formatHex(project(row).asInstanceOf[UnsafeRow].getBytes))
-    }.collect())
+    }.collect()))
     rows.toEither.map(rows => (schema.json, rows.toSeq.sorted)).left.map { failure =>
       Iterator.iterate(failure)(_.getCause).takeWhile(_ != null).collectFirst {
         case own: SparkThrowable if own.getCondition != null => own.getCondition
@@ -92,6 +93,8 @@ class DifferentialTest {
     assertEquals(None, compare(rows.select(when($"n" =!= 1, strict("a"))))._2)
     assertEquals(None, compare(rows.where($"n" === 1 || strict("a") > 1))._2)
     assertEquals(None, compare(rows.where($"n" =!= 1 && strict("a") > 1))._2)
+    val guarded = hex("0801", "0802").where(strict("a") === 2 && lit(1) / $"n" > 0)
+    assertEquals(None, compare(guarded.select($"*"))._2)
     val risky = decode(input = when($"n" === 1, raise_error(lit("no"))).otherwise($"value"))
     assertEquals(None, compare(rows.select(when($"n" =!= 1, risky)), isNative = false)._2)
   }
@@ -107,6 +110,7 @@ class DifferentialTest {
     assertEquals(Set.empty[String], built(decoded.withColumn("a", $"m.a")))
     compare(decoded.select($"m").union(decoded.select($"m")).select($"m.a", $"m.s"))
     compare(decoded.as("l").join(decoded.as("r"), $"l.n" === $"r.n").select($"l.m.a", $"l.m.s", $"r.m.z", $"r.m.u"))
+    compare(rows.select(decode(Permissive + ("retain.empty.message.types" -> "true"))("empty")("__dummy_field_in_empty_struct")))
     // A fault in a field that is not read still makes the row bad.
     assertTrue(compare(hex("0801 4201ff").select(decode(Map.empty)("a")))._2.isDefined)
   }
@@ -119,6 +123,10 @@ class DifferentialTest {
     compare(spark.sql(s"select from_protobuf(substring(value, 7, length(value) - 6), 'M', '$set', map()) from kafka"))
     compare(rows.select(decode(input = decode(input = substring($"value", 7, 99))("b"))("a")))
     compare(hex("0a0161", "08").select(from_protobuf($"value", "org.sparkproject.spark_protobuf.protobuf.Api", Permissive.asJava)))
+    rows.withColumn("day", lit(1)).write.partitionBy("day").parquet(folder.resolve("days").toString)
+    val days = spark.read.parquet(folder.resolve("days").toString)
+    compare(days.where($"day" === 1 && decode().isNull).select($"n"))
+    compare(days.select($"day", decode()("a")).join(spark.range(2).toDF("day"), "day"), isNative = false)
     compare(rows.select(input_file_name(), decode()), isNative = false)
     compare(rows.select(transform(array($"value"), value => decode(input = value))), isNative = false)
     compare(rows.select(decode(Permissive + ("unheard.of" -> "1"))), isNative = false)
