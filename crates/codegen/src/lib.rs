@@ -85,7 +85,7 @@ impl Settings {
 pub struct Program(Code);
 
 enum Code {
-    Native(native::Native),
+    Native(Box<native::Native>),
     Interpreted(Module),
 }
 
@@ -113,7 +113,7 @@ impl Program {
             Err(CodegenError::Unavailable(_)) if settings.backend == Backend::Best => {
                 Ok(Self(Code::Interpreted(module)))
             }
-            native => native.map(|native| Self(Code::Native(native))),
+            native => native.map(|native| Self(Code::Native(Box::new(native)))),
         }
     }
 

@@ -180,8 +180,9 @@ unsafe fn import_node(array: &CArray, data_type: &DataType, owner: &Arc<Borrowed
     {
         return Err(unfit());
     }
-    // SAFETY: the array has that many buffers, each of the size that its type implies, and `owner` keeps them.
     let buffer = |index: usize, bytes: usize| {
+        // SAFETY: the array has that many buffers, each of the size that its type implies, and `owner` keeps them.
+
         Some(unsafe { DeviceBuffer::from_raw(*array.buffers.add(index), bytes, Arc::new(owner.clone())) })
             .filter(|buffer| buffer.address() != 0)
     };

@@ -192,11 +192,30 @@ impl Stream {
         let mut copies: Vec<_> =
             buffers.into_iter().map(|from| (MutableBuffer::from_len_zeroed(from.len()), from)).collect();
         let queued = copies.iter_mut().try_for_each(|(to, from)| {
+            if from.len() > BLOCK_BYTES {
+                return self.download_through_staging(to, from);
+            }
             // SAFETY: both sides have this length, and `to` is left alone until the wait below, even on an error.
             unsafe { self.backend.download(to.as_mut_ptr(), from.address(), from.len()) }
         });
         self.wait().and(queued)?;
         Ok(copies.into_iter().map(|(copy, _)| copy.into()).collect())
+    }
+
+    /// The driver copies to pageable memory slowly, and on one thread.
+    fn download_through_staging(&self, to: &mut [u8], from: &DeviceBuffer) -> Result<()> {
+        let staging = self.backend.staging();
+        to.par_chunks_mut(BLOCK_BYTES).enumerate().try_for_each(|(index, to)| {
+            let block = staging.take(&*self.backend, || {})?;
+            // SAFETY: both sides have this length. The block is read after the event, and on an error never again.
+            unsafe {
+                self.backend.download(block.as_mut_ptr(), from.address() + (index * BLOCK_BYTES) as u64, to.len())
+            }?;
+            self.record()?.wait()?;
+            to.copy_from_slice(&block[..to.len()]);
+            staging.put(block, None);
+            Ok(())
+        })
     }
 
     /// Waits, and gives the values in `buffer`.

@@ -1,10 +1,12 @@
 //! Sources, framings and output files. This crate knows how records are packed in files, and nothing of their contents.
 
 mod atomic;
+mod delimited;
 mod framing;
 mod inputs;
 mod json;
 mod parquet;
+mod plain;
 mod records;
 mod stream;
 mod tables;

@@ -1,18 +1,23 @@
 //! Reads framed inputs as chunks of records, in bounded memory. Records stay where they were read.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use arrow_array::{ListViewArray, UInt8Array};
 use arrow_schema::{DataType, Field};
 
+use crate::delimited::find_records;
 use crate::framing::{Frame, read_frame};
+use crate::plain::PlainFile;
 use crate::stream::{self, Codec, Opened};
 use crate::{Chunk, Framing, Head, Input, IoError, Origin, Progress, Result};
 
 /// The most to ask of a stream at once.
 const READ_BYTES: usize = 1 << 20;
+/// A plain file of this size is read and framed on all threads.
+const PARALLEL_BYTES: u64 = 4 << 20;
 /// A pipe that gives less than this is trickling, and what has come is passed on at once.
 const TRICKLE_BYTES: usize = 2 << 10;
 /// A record weighs at least this much toward the size of a chunk.
@@ -47,6 +52,8 @@ pub struct Records {
 struct Current {
     opened: Opened,
     framing: Framing,
+    /// Read in place of the stream.
+    plain: Option<PlainFile>,
     is_pipe: bool,
     is_drained: bool,
     /// The next record's number and position.
@@ -83,7 +90,18 @@ impl Records {
         if self.framing.is_none() {
             (self.vet)(&opened.head)?;
         }
-        Ok(Current { opened, framing, is_pipe: input.size.is_none(), is_drained: false, row: 0, offset: 0 })
+        let is_large = input.size.is_some_and(|size| size >= PARALLEL_BYTES)
+            && !opened.is_compressed
+            && rayon::current_num_threads() > 1;
+        let file = input
+            .path
+            .as_ref()
+            .filter(|_| is_large)
+            .map(File::open)
+            .transpose()
+            .map_err(|error| IoError::file(input.name(), error))?;
+        let plain = file.map(|file| PlainFile::new(file, opened.head.bytes.len() as u64, self.progress.clone()));
+        Ok(Current { opened, framing, plain, is_pipe: input.size.is_none(), is_drained: false, row: 0, offset: 0 })
     }
 
     fn fill(&mut self, chunk: &mut Filling) -> Result<()> {
@@ -153,15 +171,21 @@ impl Current {
                 }
                 None if self.is_drained => return Err(self.broken("the input ends inside its header".into())),
                 _ if is_trickling && !chunk.starts.is_empty() => return Ok(false),
-                _ => is_trickling = self.read(&mut chunk.bytes)? < TRICKLE_BYTES && self.is_pipe,
+                _ => {
+                    let room = limits.chunk.saturating_sub(chunk.bytes.len());
+                    is_trickling = self.read(&mut chunk.bytes, room)? < TRICKLE_BYTES && self.is_pipe;
+                    self.take_many(chunk, limits);
+                }
             }
         }
     }
 
     /// Appends one read's worth. Memory grows with the bytes that come, never with a length that a frame claims.
-    fn read(&mut self, bytes: &mut Vec<u8>) -> Result<usize> {
+    fn read(&mut self, bytes: &mut Vec<u8>, room: usize) -> Result<usize> {
         let before = bytes.len();
-        let outcome = if self.is_pipe {
+        let outcome = if let Some(plain) = &mut self.plain {
+            plain.append_to(bytes, room.max(READ_BYTES))
+        } else if self.is_pipe {
             bytes.resize(before + READ_BYTES / 16, 0);
             let outcome = self.opened.bytes.read(&mut bytes[before..]);
             bytes.truncate(before + *outcome.as_ref().unwrap_or(&0));
@@ -209,6 +233,24 @@ impl Current {
         chunk.framed += size;
         self.offset += size as u64;
         self.row += 1;
+    }
+
+    /// Takes the whole records of a large read at once. Whatever follows them is left to the usual checks.
+    fn take_many(&mut self, chunk: &mut Filling, limits: Limits) {
+        let (base, most_rows, mut taken) = (chunk.framed, limits.chunk / RECORD_WEIGHT, 0);
+        if self.framing != Framing::Delimited || chunk.bytes.len() - base <= 2 * READ_BYTES {
+            return;
+        }
+        find_records(&chunk.bytes[base..], limits.record.min(limits.chunk) as u64, |places| {
+            chunk.starts.extend(places.iter().map(|place| (base + place.start as usize) as i32));
+            chunk.sizes.extend(places.iter().map(|place| (place.end - place.start) as i32));
+            chunk.offsets.extend(places.iter().map(|place| self.offset + u64::from(place.frame)));
+            self.row += places.len() as u64;
+            taken = places[places.len() - 1].end;
+            chunk.starts.len() < most_rows
+        });
+        chunk.framed += taken as usize;
+        self.offset += u64::from(taken);
     }
 
     fn broken(&self, cause: String) -> IoError {

@@ -74,7 +74,7 @@ impl Strings {
         unsafe {
             match lengths {
                 ..16 => self.copy::<16>(source, spans),
-                ..32 => self.copy::<32>(source, spans),
+                16..32 => self.copy::<32>(source, spans),
                 _ => self.copy::<SLACK>(source, spans),
             }
         }

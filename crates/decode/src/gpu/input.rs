@@ -139,6 +139,22 @@ impl GpuRows {
 }
 
 fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Staged> {
+    if let Some((bytes, spans)) = rows
+        .neighbours(range.clone(), |start, size| (start as i32, size as i32))
+        .filter(|own| own.0.len() <= LARGEST_REGION)
+    {
+        let (starts, sizes): (Vec<i32>, Vec<i32>) = spans.into_iter().unzip();
+        let (bytes, starts, sizes) = (stream.upload(bytes)?, stream.upload(&starts)?, Some(stream.upload(&sizes)?));
+        return Ok(Staged {
+            rows: range.len(),
+            bytes,
+            first_byte: 0,
+            layout: STARTS_AND_SIZES,
+            starts,
+            sizes,
+            validity: None,
+        });
+    }
     let values = || range.clone().map(|row| rows.get(row).unwrap_or_default());
     let (mut total, mut lowest, mut highest) = (0, usize::MAX, 0);
     for addresses in values().filter(|value| !value.is_empty()).map(<[u8]>::as_ptr_range) {

@@ -41,13 +41,16 @@ enum Presence {
     Packed,
 }
 
+/// A program and its entry.
+type Code = Arc<(Program, FunctionId)>;
+
 /// Encodes batches as messages of one type. One encoder serves any number of threads and Arrow schemas.
 #[derive(Debug)]
 pub struct Encoder {
     plan: Plan,
     ignores_extra_columns: bool,
     settings: Settings,
-    programs: Mutex<HashMap<Vec<Member>, Arc<(Program, FunctionId)>>>,
+    programs: Mutex<HashMap<Vec<Member>, Code>>,
 }
 
 impl Encoder {
@@ -61,7 +64,7 @@ impl Encoder {
         self.programs.lock().unwrap_or_else(PoisonError::into_inner).values().any(|code| code.0.is_native())
     }
 
-    fn program(&self, members: Vec<Member>) -> Result<Arc<(Program, FunctionId)>> {
+    fn program(&self, members: Vec<Member>) -> Result<Code> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(program) = programs.get(&members) {
             return Ok(program.clone());

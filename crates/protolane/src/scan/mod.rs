@@ -12,7 +12,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::mpsc::sync_channel;
+use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -25,7 +26,7 @@ use rejects::Rejects;
 
 use crate::decoder::OnGpu;
 use crate::error::IntoError;
-use crate::output::Table;
+use crate::output::{Sink, Table};
 use crate::{Decoder, Device, Error, ErrorKind, Gpu, IndexState, Output, Result, Stats};
 
 /// The rows of some files, as record batches in input order. After an error there are no more.
@@ -118,11 +119,7 @@ impl Scan {
         let stream = sink.stream.clone();
         self.keeps_on_device = stream.is_some();
         let decoder = self.decoder.clone();
-        while let Some(table) = self.next_table()? {
-            let started = Instant::now();
-            install(decoder.as_ref(), || sink.write(table))?;
-            self.stats.write_time += started.elapsed();
-        }
+        self.stats.write_time = self.fill(&mut sink)?;
         let started = Instant::now();
         let file = install(decoder.as_ref(), || sink.finish())?;
         self.handle.check()?;
@@ -136,6 +133,30 @@ impl Scan {
             self.stats.host_waits += stream.usage().waits;
         }
         Ok(self.stats())
+    }
+
+    /// A GPU is written to on a thread of its own, while the next rows are decoded.
+    /// Gives the time that the writing took.
+    fn fill(&mut self, sink: &mut Sink) -> Result<Duration> {
+        /// A GPU's tables are few and large, and it writes several row groups at a time.
+        const WAITING_TABLES: usize = 8;
+        let (decoder, (sender, receiver)) = (self.decoder.clone(), sync_channel(WAITING_TABLES));
+        let mut write = move |table| {
+            let started = Instant::now();
+            install(decoder.as_ref(), || sink.write(table)).map(|()| started.elapsed())
+        };
+        if !self.keeps_on_device {
+            return std::iter::from_fn(|| self.next_table().transpose()).map(|table| write(table?)).sum();
+        }
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(move || receiver.into_iter().map(write).sum::<Result<Duration>>());
+            let mut tables = std::iter::from_fn(|| self.next_table().transpose());
+            // Sending fails only after the writer has, and its error is the one to give.
+            let decoded = tables.find_map(|table| table.map(|table| sender.send(table).err().map(drop)).transpose());
+            drop(sender);
+            let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            decoded.unwrap_or(Ok(())).map(|()| written)
+        })
     }
 
     /// Writes all rows as JSON lines. A closed pipe ends the scan early, and is no error.

@@ -15,8 +15,8 @@ import org.apache.arrow.vector.types.pojo.Field;
 import org.apache.arrow.vector.types.pojo.FieldType;
 
 /**
- * Decodes serialized messages to struct vectors. Any number of threads may use it. Closing it waits for their calls, and
- * later ones throw {@link IllegalStateException}.
+ * Decodes serialized messages to struct vectors. Any number of threads may use it. Closing it waits for their calls,
+ * and later ones throw {@link IllegalStateException}.
  */
 public final class Decoder implements AutoCloseable {
   /** What becomes of a bad row. */
@@ -67,7 +67,9 @@ public final class Decoder implements AutoCloseable {
     return (StructVector) withinBudget(() -> Vectors.lend(allocator, rows, decode));
   }
 
-  /** Decodes a binary column on its GPU, to struct columns there that hold its rows in order. The caller closes them. */
+  /**
+   * Decodes a binary column on its GPU, to struct columns there that hold its rows in order. The caller closes them.
+   */
   public List<DeviceColumn> decode(DeviceColumn rows, BufferAllocator allocator) {
     Field own = field(allocator);
     long[] batches =

@@ -88,7 +88,8 @@ public final class ProtobufSchema implements Serializable {
   /** Chooses the message and its columns. */
   public static final class Builder {
     private static final Set<String> MAPPING =
-        Set.of("envelope", "enums", "defaults", "maps", "time-unit", "max-recursion", "any", "dialect", "spark-version");
+        Set.of("envelope", "enums", "defaults", "maps", "time-unit", "max-recursion", "any", "dialect",
+          "spark-version");
 
     private final byte[] descriptorSet;
     private final List<String> flags = new ArrayList<>();

@@ -9,7 +9,8 @@ import org.apache.spark.sql.internal.SQLConf
 
 /** Where tasks decode. It is made on the driver, and used in a task. */
 private final case class Devices(choice: String, gpuBytes: Long) {
-  def forTask: String = Devices.resolve(choice, TaskContext.get().resources().get("gpu").flatMap(_.addresses.headOption))
+  def forTask: String =
+    Devices.resolve(choice, TaskContext.get().resources().get("gpu").flatMap(_.addresses.headOption))
 
   def decoder(schema: ProtobufSchema): Decoder = Devices.decoder(schema, forTask, gpuBytes)
 }
@@ -35,7 +36,8 @@ private object Devices {
   private def decoder(schema: ProtobufSchema, device: String, gpuBytes: Long): Decoder = synchronized {
     val decoder = decoders.remove((schema, device)).getOrElse {
       val builder = Decoder.builder(schema).mode(Decoder.Mode.PERMISSIVE).device(device).threads(1)
-      (if (device == "cpu") builder else builder.gpuBudget(budgets.getOrElseUpdate(device, new GpuBudget(gpuBytes)))).build()
+      if (device != "cpu") builder.gpuBudget(budgets.getOrElseUpdate(device, new GpuBudget(gpuBytes)))
+      builder.build()
     }
     decoders((schema, device)) = decoder
     if (decoders.size > MostDecoders) decoders -= decoders.head._1

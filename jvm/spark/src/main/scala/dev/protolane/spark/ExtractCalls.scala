@@ -43,7 +43,8 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
 
   /** Each before those that it is an argument of. */
   private def calls(node: LogicalPlan): Seq[Expression] =
-    node.expressions.flatMap(_.collect { case stock if ProtobufCall.isStock(stock) => stock }).reverse.distinctBy(_.canonicalized)
+    node.expressions.flatMap(_.collect { case own if ProtobufCall.isStock(own) => own })
+      .reverse.distinctBy(_.canonicalized)
 
   /** Spark adds its dynamic pruning later, and cannot push that through a node that it does not know. */
   private def passesPartitions(node: LogicalPlan): Boolean = conf.dynamicPartitionPruningEnabled && node.exists {
@@ -72,10 +73,10 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
 
   private def native(node: LogicalPlan, stock: Expression): Either[String, ProtobufCall] = node match {
     case _: Project | _: Filter | _: Aggregate | _: Generate | _: Expand =>
-      val (input, child) = (stock.children.head, node.children.head)
+      val (input, beside) = (stock.children.head, node.children.head.output.filter(needed(node)).map(_.dataType))
       if (!input.deterministic || input.exists(isBoundElsewhere)) Left("its input is not a function of the row alone")
       else if (!cannotFail(input) && !isAlwaysEvaluated(node, stock)) Left("its input could fail on other rows")
-      else if (!child.output.filter(needed(node)).forall(column => isColumnar(column.dataType))) Left("a column beside it has no columnar form")
+      else if (!beside.forall(isColumnar)) Left("a column beside it has no columnar form")
       else {
         try {
           val call = ProtobufCall.of(stock)
@@ -104,7 +105,8 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
       expression.children.forall(cannotFail)
     case _: GetStructField | _: Substring | _: Length | _: OctetLength => expression.children.forall(cannotFail)
     case Subtract(length @ (_: Length | _: OctetLength), IntegerLiteral(count), _) => count >= 0 && cannotFail(length)
-    case cast: Cast => cast.child.dataType.isInstanceOf[StringType] && cast.dataType == BinaryType && cannotFail(cast.child)
+    case cast: Cast =>
+      cast.child.dataType.isInstanceOf[StringType] && cast.dataType == BinaryType && cannotFail(cast.child)
     case _ => false
   }
 
@@ -133,14 +135,14 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
     }
     val decoded = AttributeReference("decoded", stock.dataType)()
     val below = Project((lower.output.filter(needed(upper)) :+ input).distinct, lower)
+    val isSame = (other: Expression) => ProtobufCall.isStock(other) && other.semanticEquals(stock)
     val value = if (call.isPermissive) decoded else Checked(decoded, input.toAttribute, new StockCall(stock))
-    upper
-      .withNewChildren(Seq(ProtolaneDecode(call, input.toAttribute, decoded, below)))
-      .transformExpressionsDown { case same if ProtobufCall.isStock(same) && same.semanticEquals(stock) => value } match {
+    val rebuilt = upper.withNewChildren(Seq(ProtolaneDecode(call, input.toAttribute, decoded, below)))
+    rebuilt.transformExpressionsDown { case same if isSame(same) => value } match {
       // It names the columns that it drops by their places.
       case generate: Generate =>
-        val kept = AttributeSet(node.output)
-        generate.copy(unrequiredChildIndex = generate.child.output.indices.filterNot(at => kept.contains(generate.child.output(at))))
+        val dropped = generate.child.output.zipWithIndex.filterNot(column => node.outputSet.contains(column._1))
+        generate.copy(unrequiredChildIndex = dropped.map(_._2))
       case other => other
     }
   }

@@ -57,7 +57,8 @@ private object ProtobufCall {
       case None =>
         // Generated classes may use either the usual protobuf runtime or Spark's shaded one.
         val descriptor = Internals.classForName(name).getMethod("getDescriptor").invoke(null)
-        ProtobufCall(get[String](descriptor, "getFullName"), descriptorSet(get[AnyRef](descriptor, "getFile")).toSeq, options)
+        ProtobufCall(get[String](descriptor, "getFullName"), descriptorSet(get[AnyRef](descriptor, "getFile")).toSeq,
+          options)
     }
   }
 

@@ -6,6 +6,7 @@ import java.util.{Date, UUID}
 
 import scala.jdk.CollectionConverters._
 
+import com.fasterxml.jackson.databind.ObjectMapper
 import dev.protolane.ProtobufSchema
 import org.apache.hadoop.conf.Configuration
 import org.apache.hadoop.fs.{FileAlreadyExistsException, FileStatus, FileUtil, LocalFileSystem, Path}
@@ -39,20 +40,24 @@ object ProtolaneConvert {
    *
    * @param options the command's flags without their dashes, such as `framing`, `on-error` and `compression`
    */
-  def convert(spark: SparkSession, input: String, output: String, schema: ProtobufSchema, options: java.util.Map[String, String]): Long = {
+  def convert(spark: SparkSession, input: String, output: String, schema: ProtobufSchema,
+      options: java.util.Map[String, String]): Long = {
     require(!options.containsKey("rejects"), "tasks cannot share a file of rejects")
     val (conf, context) = (spark.sessionState.conf, spark.sparkContext)
     val job = Job.getInstance(spark.sessionState.newHadoopConf())
     val target = new Path(output)
-    if (target.getFileSystem(job.getConfiguration).exists(target)) throw new FileAlreadyExistsException(s"$output exists")
+    val exists = target.getFileSystem(job.getConfiguration).exists(target)
+    if (exists) throw new FileAlreadyExistsException(s"$output exists")
     job.setOutputFormatClass(classOf[org.apache.parquet.hadoop.ParquetOutputFormat[_]])
     FileOutputFormat.setOutputPath(job, target)
 
     val groups = group(list(new Path(input), job.getConfiguration), spark.conf.get(TaskBytes))
-    val committer = FileCommitProtocol.instantiate(conf.getConf(SQLConf.FILE_COMMIT_PROTOCOL_CLASS), UUID.randomUUID.toString, output)
+    val committer = FileCommitProtocol.instantiate(conf.getConf(SQLConf.FILE_COMMIT_PROTOCOL_CLASS),
+      UUID.randomUUID.toString, output)
     val flags = Map("threads" -> context.getConf.get("spark.task.cpus", "1")) ++ options.asScala
     committer.setupJob(job)
-    val task = new ConvertTask(schema, flags, Devices(conf), committer, new SerializableConfiguration(job.getConfiguration))
+    val task =
+      new ConvertTask(schema, flags, Devices(conf), committer, new SerializableConfiguration(job.getConfiguration))
     try {
       val results = context.runJob(context.parallelize(groups, groups.size), task.run _)
       committer.commitJob(job, results.map(_._1).toSeq)
@@ -89,16 +94,20 @@ private final class ConvertTask(
 
   def run(task: TaskContext, files: Iterator[Seq[String]]): (FileCommitProtocol.TaskCommitMessage, Long) = {
     val id = new TaskID(new JobID(jobName, task.stageId()), TaskType.MAP, task.partitionId())
-    val attempt = new TaskAttemptContextImpl(new Configuration(hadoop.value), new TaskAttemptID(id, task.taskAttemptId().toInt & Int.MaxValue))
+    val attempt = new TaskAttemptContextImpl(new Configuration(hadoop.value),
+      new TaskAttemptID(id, task.taskAttemptId().toInt & Int.MaxValue))
     val scratch = Files.createTempDirectory("protolane").toFile
     committer.setupTask(attempt)
     try {
-      val inputs = files.flatten.zipWithIndex.map { case (file, at) => local(new Path(file), new File(scratch, s"$at")) }.toSeq
-      val (written, target) = (new File(scratch, "part.parquet"), new Path(committer.newTaskTempFile(attempt, None, FileNameSpec("", ".parquet"))))
+      val inputs =
+        files.flatten.zipWithIndex.map { case (file, at) => local(new Path(file), new File(scratch, s"$at")) }.toSeq
+      val written = new File(scratch, "part.parquet")
+      val target = new Path(committer.newTaskTempFile(attempt, None, FileNameSpec("", ".parquet")))
       val nothing = Files.createDirectory(scratch.toPath.resolve("nothing"))
-      val stats = schema.convert((nothing +: inputs).asJava, written.toPath, (Map("device" -> devices.forTask) ++ flags).asJava)
+      val stats = schema.convert((nothing +: inputs).asJava, written.toPath,
+        (Map("device" -> devices.forTask) ++ flags).asJava)
       target.getFileSystem(hadoop.value).moveFromLocalFile(new Path(written.toURI), target)
-      (committer.commitTask(attempt), new com.fasterxml.jackson.databind.ObjectMapper().readTree(stats).get("rows").asLong)
+      (committer.commitTask(attempt), new ObjectMapper().readTree(stats).get("rows").asLong)
     } catch {
       case failure: Throwable =>
         committer.abortTask(attempt)

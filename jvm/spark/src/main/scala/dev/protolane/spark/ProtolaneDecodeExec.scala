@@ -16,7 +16,8 @@ import org.apache.spark.unsafe.Platform
 import org.apache.spark.unsafe.types.UTF8String
 
 /** Decodes a column of each batch. Spark puts the changes between rows and batches around it. */
-private final case class ProtolaneDecodeExec(message: ProtobufSchema, input: Attribute, decoded: Attribute, child: SparkPlan)
+private final case class ProtolaneDecodeExec(message: ProtobufSchema, input: Attribute, decoded: Attribute,
+    child: SparkPlan)
     extends UnaryExecNode {
   override def output: Seq[Attribute] = child.output :+ decoded
   override def producedAttributes: AttributeSet = AttributeSet(decoded)
@@ -27,7 +28,8 @@ private final case class ProtolaneDecodeExec(message: ProtobufSchema, input: Att
     "numOutputRows" -> SQLMetrics.createMetric(sparkContext, "number of output rows"),
     "decodeTime" -> SQLMetrics.createNanoTimingMetric(sparkContext, "decode time"))
 
-  override protected def doExecute(): RDD[InternalRow] = throw new IllegalStateException(s"$nodeName gives only batches")
+  override protected def doExecute(): RDD[InternalRow] =
+    throw new IllegalStateException(s"$nodeName gives only batches")
 
   override protected def doExecuteColumnar(): RDD[ColumnarBatch] = {
     val (own, place, devices) = (message, child.output.indexWhere(_.exprId == input.exprId), Devices(conf))

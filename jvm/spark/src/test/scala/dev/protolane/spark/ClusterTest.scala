@@ -16,7 +16,8 @@ import org.junit.jupiter.api.Test
 import org.junit.jupiter.api.io.TempDir
 
 /** Fails the first attempt of one task, after it has written its file. */
-class FailingOnce(job: String, path: String, overwrites: Boolean) extends SQLHadoopMapReduceCommitProtocol(job, path, overwrites) {
+class FailingOnce(job: String, path: String, overwrites: Boolean) extends SQLHadoopMapReduceCommitProtocol(job, path,
+    overwrites) {
   override def commitTask(attempt: TaskAttemptContext): TaskCommitMessage = {
     if (TaskContext.getPartitionId() == 1 && TaskContext.get().attemptNumber() == 0) {
       Files.createFile(Path.of(path + ".failed"))
@@ -30,7 +31,8 @@ class ClusterTest {
   @Test def aRetriedTaskNeitherLosesNorRepeatsRows(@TempDir folder: Path): Unit = {
     Files.createDirectories(Path.of(sys.env("SPARK_HOME"), "jars"))
     val (input, output) = (Files.createDirectory(folder.resolve("in")), folder.resolve("out").toString)
-    for (file <- 0 until 4) Files.write(input.resolve(s"$file.bin"), (0 until 30).flatMap(row => Seq(2, 8, 30 * file + row)).map(_.toByte).toArray)
+    for (file <- 0 until 4) Files.write(input.resolve(s"$file.bin"),
+      (0 until 30).flatMap(row => Seq(2, 8, 30 * file + row)).map(_.toByte).toArray)
     val spark = Sessions.builder("local-cluster[2,1,1024]")
       .config("spark.executor.extraClassPath", sys.props("java.class.path"))
       .config("spark.sql.files.maxPartitionBytes", "90")

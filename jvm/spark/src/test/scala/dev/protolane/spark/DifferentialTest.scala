@@ -30,17 +30,20 @@ class DifferentialTest {
   @AfterAll def stop(): Unit = spark.stop()
 
   /** An RDD keeps Spark from evaluating the query while it optimizes. */
-  private def table(rows: Seq[Array[Byte]]): DataFrame = spark.sparkContext.parallelize(rows.zipWithIndex, 2).toDF("value", "n")
+  private def table(rows: Seq[Array[Byte]]): DataFrame =
+    spark.sparkContext.parallelize(rows.zipWithIndex, 2).toDF("value", "n")
 
   private def hex(rows: String*): DataFrame = table(rows.map(row => HexFormat.of.parseHex(row.replace(" ", ""))))
 
-  private def decode(options: Map[String, String] = Permissive, message: String = "M", input: Column = $"value"): Column =
+  private def decode(options: Map[String, String] = Permissive, message: String = "M",
+      input: Column = $"value"): Column =
     from_protobuf(input, message, Sessions.kinds, options.asJava)
 
   /** The types and the bytes of all rows, or the condition of the error. */
   private def outcome(query: DataFrame): Either[String, (String, Seq[String])] = {
     val schema = query.schema
-    val rows = Try(SQLExecution.withSQLConfPropagated(spark)(query.queryExecution.toRdd.mapPartitions { rows =>
+    val rows = Try(SQLExecution.withSQLConfPropagated(query.queryExecution.sparkSession)(
+      query.queryExecution.toRdd.mapPartitions { rows =>
       val project = UnsafeProjection.create(schema)
       rows.map(row => HexFormat.of.formatHex(project(row).asInstanceOf[UnsafeRow].getBytes))
     }.collect()))
@@ -56,9 +59,11 @@ class DifferentialTest {
     val (ours, expected) = (query, Sessions.stock(spark)(outcome(query)))
     val (plan, found) = (ours.queryExecution.executedPlan.toString, outcome(ours))
     assertEquals(isNative, plan.contains("ProtolaneDecode"), plan)
-    assertEquals(!isNative, ours.queryExecution.optimizedPlan.exists(_.expressions.exists(_.exists(ProtobufCall.isStock))))
+    assertEquals(!isNative,
+      ours.queryExecution.optimizedPlan.exists(_.expressions.exists(_.exists(ProtobufCall.isStock))))
     assertEquals(expected.map(_._1), found.map(_._1))
-    for (theirs <- expected; own <- found) assertEquals((Nil, Nil), (theirs._2.diff(own._2).take(1), own._2.diff(theirs._2).take(1)))
+    for (theirs <- expected; own <- found) assertEquals((Nil, Nil),
+      (theirs._2.diff(own._2).take(1), own._2.diff(theirs._2).take(1)))
     (plan, found.left.toOption)
   }
 
@@ -74,14 +79,17 @@ class DifferentialTest {
     val rows = table(new RandomRows(99).rows(1500))
     assertTrue((100 to 1200).contains(rows.where(decode().isNull).count().toInt), "too few rows are good, or bad")
     compare(rows.select($"n", decode(Permissive + ("RECURSIVE.fields.max.depth" -> "3"), "Tree")))
-    Sessions.withSetting(spark, "spark.sql.function.protobufExtensions.enabled", "true")(compare(rows.select($"n", decode())))
+    Sessions.withSetting(spark, "spark.sql.function.protobufExtensions.enabled",
+      "true")(compare(rows.select($"n", decode())))
   }
 
   @Test def casesThatBrokeOtherTools(): Unit = {
-    val rows = hex("08", "", "8a01 00", "10 ffffffffffffffffff01", "9a01 00", "5a02 0801 5a02 1002", "5a06 0801 1801 1807",
+    val rows =
+      hex("08", "", "8a01 00", "10 ffffffffffffffffff01", "9a01 00", "5a02 0801 5a02 1002", "5a06 0801 1801 1807",
       "5a05 0801 4201ff", "1b 24", "6202 0801 2801", "7206 0801 12020801 7206 0801 12020802", "7a07 08ff82d1ffaf07",
       "9201 0e 0a08742f4c6567616379 12020807", "5a04 0801 2801")
-    for (options <- Seq(Map.empty[String, String], Switches.map(_ -> "true").toMap)) compare(rows.select($"n", decode(Permissive ++ options)))
+    for (options <- Seq(Map.empty[String, String], Switches.map(_ -> "true").toMap)) compare(rows.select($"n",
+      decode(Permissive ++ options)))
     compare(hex("0800 2007", "0801 2001", "0801 4201ff").select(decode(message = "Legacy")))
   }
 
@@ -110,7 +118,8 @@ class DifferentialTest {
     assertEquals(Set.empty[String], built(decoded.withColumn("a", $"m.a")))
     compare(decoded.select($"m").union(decoded.select($"m")).select($"m.a", $"m.s"))
     compare(decoded.as("l").join(decoded.as("r"), $"l.n" === $"r.n").select($"l.m.a", $"l.m.s", $"r.m.z", $"r.m.u"))
-    compare(rows.select(decode(Permissive + ("retain.empty.message.types" -> "true"))("empty")("__dummy_field_in_empty_struct")))
+    compare(rows.select(decode(Permissive + ("retain.empty.message.types" -> "true"))("empty")(
+      "__dummy_field_in_empty_struct")))
     // A fault in a field that is not read still makes the row bad.
     assertTrue(compare(hex("0801 4201ff").select(decode(Map.empty)("a")))._2.isDefined)
   }
@@ -122,7 +131,8 @@ class DifferentialTest {
     rows.createOrReplaceTempView("kafka")
     compare(spark.sql(s"select from_protobuf(substring(value, 7, length(value) - 6), 'M', '$set', map()) from kafka"))
     compare(rows.select(decode(input = decode(input = substring($"value", 7, 99))("b"))("a")))
-    compare(hex("0a0161", "08").select(from_protobuf($"value", "org.sparkproject.spark_protobuf.protobuf.Api", Permissive.asJava)))
+    compare(hex("0a0161",
+      "08").select(from_protobuf($"value", "org.sparkproject.spark_protobuf.protobuf.Api", Permissive.asJava)))
     rows.withColumn("day", lit(1)).write.partitionBy("day").parquet(folder.resolve("days").toString)
     val days = spark.read.parquet(folder.resolve("days").toString)
     compare(days.where($"day" === 1 && decode().isNull).select($"n"))
@@ -140,12 +150,14 @@ class DifferentialTest {
     query.processAllAvailable()
     assertTrue(query.asInstanceOf[StreamingQueryWrapper].explainInternal(extended = false).contains("ProtolaneDecode"))
     query.stop()
-    assertEquals(Sessions.stock(spark)(rows.select($"n", decode()("s")).collect().toSet), spark.table("streamed").collect().toSet)
+    assertEquals(Sessions.stock(spark)(rows.select($"n", decode()("s")).collect().toSet),
+      spark.table("streamed").collect().toSet)
   }
 
   @EnabledIfEnvironmentVariable(named = "PROTOLANE_CORPUS", matches = ".+")
   @Test def publicData(): Unit = {
-    val sets = Files.list(Path.of(sys.env("PROTOLANE_CORPUS"))).iterator.asScala.filter(set => set.resolve("records.bin").toFile.length > 0).toSeq
+    val sets = Files.list(Path.of(sys.env("PROTOLANE_CORPUS"))).iterator.asScala.filter(set =>
+      set.resolve("records.bin").toFile.length > 0).toSeq
     assertTrue(sets.nonEmpty)
     for (set <- sets) {
       val message = new ObjectMapper().readTree(set.resolve("meta.json").toFile).get("message").asText
@@ -159,5 +171,6 @@ class DifferentialTest {
 
   @Test def tasksFollowSparksGpuAssignment(): Unit = assertEquals(
     Seq("gpu:3", "gpu:3", "cpu", "cpu", "gpu:0"),
-    Seq("auto" -> Some("3"), "gpu" -> Some("3"), "cpu" -> Some("3"), "auto" -> None, "gpu" -> None).map((Devices.resolve _).tupled))
+    Seq("auto" -> Some("3"), "gpu" -> Some("3"), "cpu" -> Some("3"), "auto" -> None,
+      "gpu" -> None).map((Devices.resolve _).tupled))
 }

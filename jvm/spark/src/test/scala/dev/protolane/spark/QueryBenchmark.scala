@@ -22,12 +22,15 @@ class QueryBenchmark {
 
     for ((name, message, copies) <- Seq(("flat", "Flat", 8), ("wide", "Wide", 6))) {
       val stored = folder.resolve(name).toString
-      val rows = spark.sparkContext.parallelize(Sessions.delimited(data.resolve(s"$name.bin")), 2).flatMap(Seq.fill(copies)(_))
-      rows.toDF("value").write.option("compression", "none").option("parquet.enable.dictionary", "false").parquet(stored)
+      val rows = spark.sparkContext.parallelize(Sessions.delimited(data.resolve(s"$name.bin")),
+        2).flatMap(Seq.fill(copies)(_))
+      rows.toDF("value").write.option("compression", "none").option("parquet.enable.dictionary",
+        "false").parquet(stored)
       val set = Files.readAllBytes(data.resolve(s"$name.desc"))
       val decoded = spark.read.parquet(stored).select(from_protobuf($"value", message, set).as("m"))
       val fields = decoded.select("m.*").schema.toSeq
-      for ((reads, own) <- Seq("all columns" -> fields, "three" -> fields.filter(_.dataType.isInstanceOf[NumericType]).take(3))) {
+      for ((reads, own) <- Seq("all columns" -> fields,
+        "three" -> fields.filter(_.dataType.isInstanceOf[NumericType]).take(3))) {
         def query = decoded.select(own.map(field => aggregate(col(s"m.${field.name}"), field.dataType)): _*)
         val (theirs, ours) = (Sessions.stock(spark)(seconds(query)), seconds(query))
         println(f"| $name | $reads | $theirs%.2f s | $ours%.2f s | ${theirs / ours}%.1f |")

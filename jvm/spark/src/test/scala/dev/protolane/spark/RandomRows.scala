@@ -13,16 +13,19 @@ private final class RandomRows(seed: Long) {
 
   private def number: Array[Byte] = varint(pick(0L, 1L, 1L, random.nextLong() >> random.nextInt(64)))
 
-  private def delimited(field: Int, payload: Array[Byte]) = varint(field << 3 | 2) ++ varint(payload.length.toLong) ++ payload
+  private def delimited(field: Int, payload: Array[Byte]) =
+    varint(field << 3 | 2) ++ varint(payload.length.toLong) ++ payload
 
   private def record(field: Int): Array[Byte] = field match {
     case 6 => varint(6 << 3 | 5) ++ random.nextBytes(4)
     case 7 => varint(7 << 3 | 1) ++ random.nextBytes(8)
-    case 8 | 9 => delimited(field, if (random.nextInt(20) == 0) random.nextBytes(3) else pick("", "a", "\u6771").getBytes("UTF-8"))
+    case 8 | 9 => delimited(field,
+      if (random.nextInt(20) == 0) random.nextBytes(3) else pick("", "a", "\u6771").getBytes("UTF-8"))
     case 10 => delimited(field, number ++ number)
     case 11 | 12 | 13 | 19 => delimited(field, legacy)
     case 14 => delimited(field, record(1) ++ delimited(2, legacy))
-    case 15 | 16 | 17 => delimited(field, Array[Byte](8) ++ varint(pick(0L, -5L, 1700000000L)) ++ pick(Array[Byte](), record(2)))
+    case 15 | 16 | 17 =>
+      delimited(field, Array[Byte](8) ++ varint(pick(0L, -5L, 1700000000L)) ++ pick(Array[Byte](), record(2)))
     case 18 => delimited(field, delimited(1, "t/Legacy".getBytes) ++ delimited(2, legacy))
     case _ => varint(field.toLong << 3) ++ number
   }
