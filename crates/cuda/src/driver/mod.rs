@@ -3,7 +3,6 @@
 mod cache;
 mod device;
 mod nvrtc;
-mod signals;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;

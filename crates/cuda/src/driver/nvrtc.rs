@@ -7,7 +7,6 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use libloading::Library;
 
-use super::signals::SavedHandlers;
 use crate::{DeviceError, Program, Result};
 
 const VERSIONS: [i32; 2] = [13, 12];
@@ -70,10 +69,9 @@ fn find(newest: i32) -> Result<Nvrtc> {
 
 impl Nvrtc {
     pub(super) fn compile(&self, program: &Program, (major, minor): (u32, u32)) -> Result<Vec<u8>> {
-        // One at a time, so that no thread saves the handlers that another's compilation has installed.
+        // NVRTC swaps in its own signal handlers while it works. One at a time, it always puts back the process's own.
         static COMPILING: Mutex<()> = Mutex::new(());
         let _turn = COMPILING.lock().unwrap_or_else(PoisonError::into_inner);
-        let _handlers = SavedHandlers::new();
         let text = |text: &str| CString::new(text).unwrap_or_default();
         let options = [text(&format!("--gpu-architecture=sm_{major}{minor}")), text("--std=c++17"), text("-lineinfo")];
         let options = options.each_ref().map(|option| option.as_ptr());
