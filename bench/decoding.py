@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import statistics
 import subprocess
@@ -21,6 +22,22 @@ def gpu_decode(bench: Bench) -> None:
     table("GPU decode, 512 MB in device memory, GB/s", NAMES, [[bench.gbps(name, "gpu") for name in NAMES]])
     small = bench.measure(bench.records("wide"), [*bench.schema("wide"), "--rows", "13500"], "gpu")
     table("GPU decode, 13,500 rows of wide", ["ms"], [[small["seconds"] * 1e3]])
+    sets = public_sets()
+    if not sets:
+        return print("\nSkipped the public data: PROTOLANE_CORPUS is not set.")
+    speeds = [bench.measure(folder / "records.bin", flags, "gpu")["gbps"] for folder, flags in sets.items()]
+    table("GPU decode of public data, repeated to 512 MB, GB/s", [folder.name for folder in sets], [speeds])
+
+
+def public_sets() -> dict[Path, list[str]]:
+    """The folder and the flags of each set of over 100 rows."""
+    corpus = os.environ.get("PROTOLANE_CORPUS")
+    described = {file.parent: json.loads(file.read_text()) for file in sorted(Path(corpus or "").glob("*/meta.json"))}
+    return {
+        folder: ["--schema", str(folder / "schema.desc"), "--message", meta["message"]]
+        for folder, meta in described.items()
+        if corpus and meta.get("rows", 0) > 100
+    }
 
 
 def ptars_gbps(bench: Bench, name: str) -> float:
@@ -33,15 +50,18 @@ def ptars_gbps(bench: Bench, name: str) -> float:
     return sum(map(len, rows)) / median_seconds(lambda: handler.array_to_record_batch(array)) / 1e9
 
 
+def clickhouse_settings(name: str) -> str:
+    schema = f"{Path(__file__).resolve().parent}/protos/{name}.proto:{workloads.MESSAGES[name].split('.')[-1]}"
+    return f"format_schema = '{schema}', max_threads = 1, input_format_parallel_parsing = 0"
+
+
 def clickhouse_gbps(bench: Bench, name: str) -> float:
     """ClickHouse reads a `.proto` file, which `otlp` lacks. It is measured if `chdb` is installed."""
     if name == "otlp" or importlib.util.find_spec("chdb") is None:
         return float("nan")
     import chdb
 
-    schema = f"{Path(__file__).resolve().parent}/protos/{name}.proto:{workloads.MESSAGES[name].split('.')[-1]}"
-    settings = f"format_schema = '{schema}', max_threads = 1, input_format_parallel_parsing = 0"
-    query = f"select * from file('{bench.records(name)}', Protobuf) settings {settings} format Null"
+    query = f"select * from file('{bench.records(name)}', Protobuf) settings {clickhouse_settings(name)} format Null"
     return bench.records(name).stat().st_size / median_seconds(lambda: chdb.query(query), runs=3) / 1e9
 
 

@@ -93,9 +93,11 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -
         print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
 
 
-def median_seconds(run: Callable[[], object], runs: int = 5) -> float:
+def median_seconds(run: Callable[[], object], runs: int = 5, before: Callable[[], object] = tuple) -> float:
+    """`before` is not timed."""
     times = []
     for _ in range(runs + 1):
+        before()
         started = time.perf_counter()
         run()
         times.append(time.perf_counter() - started)

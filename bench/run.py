@@ -13,6 +13,7 @@ from pathlib import Path
 
 import bindings
 import compiling
+import converting
 import decoding
 import reading
 import writing
@@ -31,6 +32,9 @@ SUITES = {
     "memory": decoding.memory,
     "gpu-write": writing.gpu_write,
     "cpu-write": writing.cpu_write,
+    "gpu-convert": converting.gpu_convert,
+    "command": converting.command,
+    "cpu-convert": converting.cpu_convert,
     "gpu-read": reading.gpu_read,
     "sizes": writing.sizes,
     "dictionaries": writing.dictionaries,

@@ -23,8 +23,8 @@ def gpu_write(bench: Bench) -> None:
         flags = [*map(str, files[1:]), *bench.schema(name)]
         plain = bench.measure(files[0], [*flags, "--compression", "none"], "gpu", "write")
         snappy = bench.measure(files[0], flags, "gpu", "write")
-        rows.append((name, plain["gbps"], snappy["gbps"], bench.measure(files[0], flags, "gpu", "convert")["gbps"]))
-    table("GPU write of 512 MB of records, GB/s", ["workload", "uncompressed", "Snappy", "convert"], rows)
+        rows.append((name, plain["gbps"], snappy["gbps"]))
+    table("GPU write of 512 MB of records, GB/s", ["workload", "uncompressed", "Snappy"], rows)
 
 
 def as_arrow(bench: Bench, name: str, scratch: Path) -> tuple[Path, pa.Table]:

@@ -57,3 +57,13 @@ def test_a_large_file_is_framed_alike_on_many_threads_and_its_broken_end_is_plac
     error = run("convert", write("in.bin", content[:-1]), *M, "-o", "out.parquet", "--force", "--threads", 4, status=1)
     assert f"at byte {len(delimited(rows[:-1]))}, after {len(rows) - 1} records" in error.stderr
     assert Path("out.parquet").read_bytes() == old and not partial_files()
+
+
+@pytest.mark.parametrize("unreadable", ["/proc/self/mem", "gone.bin"])
+def test_an_input_that_cannot_be_read(unreadable):
+    write("out.parquet", OLD)
+    Path("gone.bin").symlink_to("nowhere")
+    line = command("convert", records([b"\x08\x01"]), unreadable, *M, "-o", "out.parquet", "--force")
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode in (1, 2) and unreadable in done.stderr
+    assert Path("out.parquet").read_bytes() == OLD and not partial_files()

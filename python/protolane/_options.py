@@ -39,6 +39,7 @@ class ScanOptions(DecoderOptions, total=False):
     keep: str | Sequence[str]
     nest: str
     max_message_size: int | str
+    memory_limit: int | str
     rejects: Path
     limit: int
     force: bool

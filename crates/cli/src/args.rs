@@ -175,6 +175,15 @@ pub struct Encode {
     pub stats: Option<PathBuf>,
     #[command(flatten)]
     pub resources: Resources,
+    #[command(flatten)]
+    pub memory: Memory,
+}
+
+#[derive(Args)]
+pub struct Memory {
+    /// Stay within this much memory, on the host and again on a GPU; at least 256MiB, or 1GiB with a GPU
+    #[arg(long, help_heading = "Resources", value_name = "SIZE", value_parser = parse_size)]
+    pub memory_limit: Option<usize>,
 }
 
 #[derive(Args)]
@@ -232,6 +241,8 @@ pub struct Source {
     /// Refuse larger records; below 2GiB [default: 256MiB]
     #[arg(long, help_heading = "Input", value_name = "SIZE", value_parser = parse_size)]
     pub max_message_size: Option<usize>,
+    #[command(flatten)]
+    pub memory: Memory,
     #[command(flatten)]
     pub mapping: Mapping,
     #[command(flatten)]

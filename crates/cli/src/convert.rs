@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressStyle};
 use protolane::{Encoder, Output, Scan, ScanBuilder, ScanHandle, Schema, Stats};
-use protolane_io::{AtomicFile, IoError, find_inputs, is_same_file};
+use protolane_io::{AtomicFile, IoError, find_inputs, is_same_file, remove_partial_files};
 
-use crate::args::{Cat, Convert, Encode, Resources, Source};
+use crate::args::{Cat, Convert, Encode, Memory, Resources, Source};
 use crate::flags::stats_as_json;
+use crate::guard::watch_memory;
 use crate::{INTERRUPTED, Outcome, report};
 
 pub fn convert(args: &Convert) -> Outcome {
@@ -18,7 +19,7 @@ pub fn convert(args: &Convert) -> Outcome {
         .replace(args.force)
         .parquet(args.parquet.options().device(args.source.resources.device));
     let stats_file = source_stats_file(&args.source, Some(&args.output))?;
-    let scan = open(scan_builder(&args.source, args.force)?)?;
+    let scan = open(scan_builder(&args.source, args.force)?, &args.source.memory)?;
     let bar = progress_bar(scan.handle());
     let stats = scan.write_to(&output);
     bar.finish_and_clear();
@@ -30,7 +31,8 @@ pub fn convert(args: &Convert) -> Outcome {
 pub fn cat(args: &Cat) -> Outcome {
     let started = Instant::now();
     let stats_file = source_stats_file(&args.source, None)?;
-    let scan = open(scan_builder(&args.source, args.force)?.limit(args.limit.unwrap_or(u64::MAX)))?;
+    let scan =
+        open(scan_builder(&args.source, args.force)?.limit(args.limit.unwrap_or(u64::MAX)), &args.source.memory)?;
     conclude(&scan.write_json_lines(std::io::stdout())?, stats_file, started)
 }
 
@@ -41,7 +43,7 @@ pub fn encode(args: &Encode) -> Outcome {
     let encoder = args.message.iter().fold(encoder, |encoder, name| encoder.message(name));
     let encoder = encoder.ignore_extra_columns(args.ignore_extra_columns).engine(args.resources.engine).build()?;
     let stats_file = stats_file(args.stats.as_ref(), &args.inputs, [&args.output, &args.schema])?;
-    let scan = open(Scan::builder(&args.inputs).device(args.resources.device))?;
+    let scan = open(args.memory.apply(Scan::builder(&args.inputs).device(args.resources.device)), &args.memory)?;
     let bar = progress_bar(scan.handle());
     let stats = scan.encode_to(&encoder, &Output::new(&args.output).replace(args.force), args.framing);
     bar.finish_and_clear();
@@ -64,11 +66,16 @@ fn scan_builder(source: &Source, force: bool) -> Outcome<ScanBuilder> {
 }
 
 /// Opens a scan that a signal cancels, so that its unfinished files are removed. A second signal ends the process.
-fn open(builder: ScanBuilder) -> Outcome<Scan> {
+fn open(builder: ScanBuilder, memory: &Memory) -> Outcome<Scan> {
     let scan = builder.open()?;
+    memory.memory_limit.into_iter().for_each(watch_memory);
     let mut handle = Some(scan.handle());
-    let _ = ctrlc::set_handler(move || {
-        handle.take().map_or_else(|| std::process::exit(INTERRUPTED.into()), |handle| handle.cancel())
+    let _ = ctrlc::set_handler(move || match handle.take() {
+        Some(handle) => handle.cancel(),
+        None => {
+            remove_partial_files();
+            std::process::exit(INTERRUPTED.into())
+        }
     });
     Ok(scan)
 }

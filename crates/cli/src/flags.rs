@@ -9,7 +9,7 @@ use protolane::{
 };
 use serde_json::{Value, json};
 
-use crate::args::{Mapping, Parquet, Resources, Source};
+use crate::args::{Mapping, Memory, Parquet, Resources, Source};
 
 /// Parses flags that are spelled as on the command line, or says what is wrong with them.
 pub fn parse<F: Parser>(flags: &[String]) -> Result<F, String> {
@@ -120,6 +120,12 @@ impl Resources {
     }
 }
 
+impl Memory {
+    pub(crate) fn apply(&self, scan: ScanBuilder) -> ScanBuilder {
+        self.memory_limit.into_iter().fold(scan, ScanBuilder::memory_limit)
+    }
+}
+
 impl Source {
     pub(crate) fn builder(&self, decoder: Option<Decoder>, force: bool) -> ScanBuilder {
         let scan = Scan::builder(&self.inputs).keep(&self.keep).replace_rejects(force).device(self.resources.device);
@@ -132,7 +138,7 @@ impl Source {
             )+};
         }
         pass!(framing column nest max_message_size rejects);
-        scan
+        self.memory.apply(scan)
     }
 }
 

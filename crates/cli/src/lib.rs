@@ -4,6 +4,7 @@ mod args;
 mod bench;
 mod convert;
 pub mod flags;
+mod guard;
 mod inspect;
 mod schema;
 

@@ -1,5 +1,7 @@
 //! The narrow interface that CUDA and the emulator implement.
 
+use std::sync::Arc;
+
 use crate::staging::Staging;
 use crate::{Kernel, Result};
 
@@ -11,6 +13,8 @@ pub(crate) trait Backend: Send + Sync {
     /// The ordinal of the device.
     fn device(&self) -> usize;
     fn total_memory(&self) -> usize;
+    /// Another queue on the same device, unless this one is the caller's and all work must stay on it.
+    fn sibling(&self) -> Result<Option<Arc<dyn Backend>>>;
     /// Uninitialized memory, aligned to 64 bytes.
     fn allocate(&self, bytes: usize) -> Result<u64>;
     /// Frees an allocation once the work queued so far has run.

@@ -3,6 +3,7 @@
 //! All device work goes through a [`Stream`], behind which stands the CUDA driver or, in tests, an emulator that runs
 //! the same kernel source on the host.
 
+mod allocation;
 mod array;
 mod backend;
 mod buffer;
@@ -16,10 +17,11 @@ pub mod scan;
 mod staging;
 mod stream;
 mod tables;
+mod transfer;
 
 pub use array::DeviceArray;
 pub use buffer::{DeviceBuffer, Ptr, Slab};
-pub use driver::{DeviceInfo, compile, devices, look_for_nvrtc_in};
+pub use driver::{DeviceInfo, compile, devices, has_cached_kernels, look_for_nvrtc_in};
 pub use event::Event;
 pub use program::{DeviceType, Jobs, Kernel, Program, ProgramBuilder};
 pub use stream::{Stream, Usage};

@@ -4,24 +4,21 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow_buffer::{Buffer, MutableBuffer};
 use bytemuck::Pod;
-use rayon::prelude::*;
 
+use crate::allocation::{Allocation, Allowance};
 use crate::backend::Backend;
 use crate::driver::Cuda;
-use crate::staging::BLOCK_BYTES;
-use crate::{DeviceBuffer, DeviceError, Event, Jobs, Kernel, PlacedJobs, Result, Tables};
+use crate::{DeviceBuffer, Event, Jobs, Kernel, PlacedJobs, Result, Tables};
 
 /// Kernels read memory in aligned words, so allocations are whole multiples of this.
 const GRANULE: usize = 64;
-/// The driver queues an upload of this size from pageable memory without blocking.
-const SMALL_UPLOAD: usize = 64 << 10;
 
 /// An ordered queue of work on one device. Clones share the queue.
 #[derive(Clone)]
 pub struct Stream {
-    backend: Arc<dyn Backend>,
+    pub(crate) backend: Arc<dyn Backend>,
+    allowance: Arc<Allowance>,
     counters: Arc<Counters>,
 }
 
@@ -43,19 +40,6 @@ pub struct Usage {
     pub allocations: u64,
 }
 
-struct Allocation {
-    backend: Arc<dyn Backend>,
-    address: u64,
-    bytes: usize,
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: this backend made the allocation, and its last buffer is gone.
-        unsafe { self.backend.free(self.address, self.bytes) }
-    }
-}
-
 impl std::fmt::Debug for Stream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Stream(gpu:{})", self.device())
@@ -64,7 +48,7 @@ impl std::fmt::Debug for Stream {
 
 impl Stream {
     fn new(backend: impl Backend + 'static) -> Self {
-        Self { backend: Arc::new(backend), counters: Arc::default() }
+        Self { backend: Arc::new(backend), allowance: Allowance::new(usize::MAX), counters: Arc::default() }
     }
 
     /// A new stream on the GPU with this ordinal.
@@ -91,7 +75,21 @@ impl Stream {
 
     /// The same queue, with its [`Usage`] counted afresh and apart.
     pub fn metered(&self) -> Self {
-        Self { backend: self.backend.clone(), counters: Arc::default() }
+        Self { counters: Arc::default(), ..self.clone() }
+    }
+
+    /// The same queue, through which no more than `bytes` can be allocated at once.
+    pub fn limited(&self, bytes: usize) -> Self {
+        Self { allowance: Allowance::new(bytes), ..self.clone() }
+    }
+
+    /// Waits, and gives a queue whose work runs beside this one's. They share their limit and their [`Usage`].
+    ///
+    /// Memory is freed in the order of the queue that allocated it, so wait for one before dropping what it uses of the
+    /// other's. A caller's stream gives itself.
+    pub fn fork(&self) -> Result<Self> {
+        self.wait()?;
+        Ok(Self { backend: self.backend.sibling()?.unwrap_or_else(|| self.backend.clone()), ..self.clone() })
     }
 
     /// The calls made through this handle and its clones.
@@ -105,9 +103,9 @@ impl Stream {
         self.backend.device()
     }
 
-    /// The device's memory, in bytes.
+    /// The device's memory or this handle's limit, in bytes.
     pub fn total_memory(&self) -> usize {
-        self.backend.total_memory()
+        self.backend.total_memory().min(self.allowance.limit)
     }
 
     /// Whether both handles feed one queue.
@@ -119,10 +117,9 @@ impl Stream {
     pub fn allocate(&self, len: usize) -> Result<DeviceBuffer> {
         let bytes = len.max(1).next_multiple_of(GRANULE);
         self.counters.allocations.fetch_add(1, Relaxed);
-        let address = self.backend.allocate(bytes)?;
-        let owner = Arc::new(Allocation { backend: self.backend.clone(), address, bytes });
+        let owner = Arc::new(Allocation::new(&self.backend, &self.allowance, bytes)?);
         // SAFETY: the range was just allocated, and only `owner` frees it.
-        Ok(unsafe { DeviceBuffer::from_raw(address, len, owner) })
+        Ok(unsafe { DeviceBuffer::from_raw(owner.address, len, owner) })
     }
 
     /// Memory full of zeros.
@@ -139,88 +136,11 @@ impl Stream {
         unsafe { self.backend.zero(buffer.address(), buffer.len()) }
     }
 
-    /// A device copy of `values`.
-    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<DeviceBuffer> {
-        let buffer = self.allocate(size_of_val(values))?;
-        self.write(&buffer, bytemuck::cast_slice(values))?;
-        Ok(buffer)
-    }
-
-    /// Overwrites the start of `to`.
-    pub fn write(&self, to: &DeviceBuffer, bytes: &[u8]) -> Result<()> {
-        assert!(bytes.len() <= to.len());
-        if bytes.len() > SMALL_UPLOAD && !self.backend.is_pinned(bytes.as_ptr()) {
-            return self.fill(&to.slice(0..bytes.len()), |at, block| {
-                block.copy_from_slice(&bytes[at..][..block.len()]);
-                Ok(())
-            });
-        }
-        // SAFETY: the bytes fit in `to`, which is freed in stream order.
-        unsafe { self.backend.upload(to.address(), bytes) }
-    }
-
-    /// Overwrites `to` with what `read` puts in each block of pinned memory, given its offset. Blocks are read in parallel.
-    pub fn fill<E: From<DeviceError> + Send>(
-        &self,
-        to: &DeviceBuffer,
-        read: impl Fn(usize, &mut [u8]) -> std::result::Result<(), E> + Sync,
-    ) -> std::result::Result<(), E> {
-        let staging = self.backend.staging();
-        (0..to.len().div_ceil(BLOCK_BYTES)).into_par_iter().try_for_each(|index| {
-            let (at, block) = (index * BLOCK_BYTES, staging.take(&*self.backend, || self.count_wait())?);
-            let len = BLOCK_BYTES.min(to.len() - at);
-            if let Err(error) = read(at, &mut block[..len]) {
-                staging.put(block, None);
-                return Err(error);
-            }
-            // SAFETY: the bytes fit in `to`, and the block is lent again only after the event, or never on an error.
-            unsafe { self.backend.upload_pinned(to.address() + at as u64, &block[..len]) }?;
-            staging.put(block, Some(self.record()?));
-            Ok(())
-        })
-    }
-
     /// Copies `from` to the start of `to`.
     pub fn copy(&self, to: &DeviceBuffer, from: &DeviceBuffer) -> Result<()> {
         assert!(from.len() <= to.len());
         // SAFETY: the bytes fit in `to`, and both buffers are freed in stream order.
         unsafe { self.backend.copy(to.address(), from.address(), from.len()) }
-    }
-
-    /// Waits once, and gives a host copy of each buffer.
-    pub fn download_all<'a>(&self, buffers: impl IntoIterator<Item = &'a DeviceBuffer>) -> Result<Vec<Buffer>> {
-        let mut copies: Vec<_> =
-            buffers.into_iter().map(|from| (MutableBuffer::from_len_zeroed(from.len()), from)).collect();
-        let queued = copies.iter_mut().try_for_each(|(to, from)| {
-            if from.len() > BLOCK_BYTES {
-                return self.download_through_staging(to, from);
-            }
-            // SAFETY: both sides have this length, and `to` is left alone until the wait below, even on an error.
-            unsafe { self.backend.download(to.as_mut_ptr(), from.address(), from.len()) }
-        });
-        self.wait().and(queued)?;
-        Ok(copies.into_iter().map(|(copy, _)| copy.into()).collect())
-    }
-
-    /// The driver copies to pageable memory slowly, and on one thread.
-    fn download_through_staging(&self, to: &mut [u8], from: &DeviceBuffer) -> Result<()> {
-        let staging = self.backend.staging();
-        to.par_chunks_mut(BLOCK_BYTES).enumerate().try_for_each(|(index, to)| {
-            let block = staging.take(&*self.backend, || {})?;
-            // SAFETY: both sides have this length. The block is read after the event, and on an error never again.
-            unsafe {
-                self.backend.download(block.as_mut_ptr(), from.address() + (index * BLOCK_BYTES) as u64, to.len())
-            }?;
-            self.record()?.wait()?;
-            to.copy_from_slice(&block[..to.len()]);
-            staging.put(block, None);
-            Ok(())
-        })
-    }
-
-    /// Waits, and gives the values in `buffer`.
-    pub fn download<T: Pod>(&self, buffer: &DeviceBuffer) -> Result<Vec<T>> {
-        Ok(bytemuck::pod_collect_to_vec(&self.download_all([buffer])?[0]))
     }
 
     /// An event that happens when the work queued so far has run.
@@ -289,7 +209,7 @@ impl Stream {
         unsafe { self.backend.wait_for(event) }
     }
 
-    fn count_wait(&self) {
+    pub(crate) fn count_wait(&self) {
         self.counters.waits.fetch_add(1, Relaxed);
     }
 }

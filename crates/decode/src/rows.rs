@@ -27,6 +27,27 @@ enum Layout {
     Views(BinaryViewArray),
 }
 
+/// Where some rows are in their buffer.
+pub(crate) enum Places<'a> {
+    Offsets(&'a [i32]),
+    LargeOffsets(&'a [i64]),
+    Spans(&'a [i32], &'a [i32]),
+}
+
+impl Places<'_> {
+    /// Each row's start, counted from `base`, and size.
+    pub fn spans<S>(&self, base: usize, span: impl Fn(usize, usize) -> S) -> Vec<S> {
+        let between = |start: usize, end: usize| span(start - base, end - start);
+        match self {
+            Self::Offsets(all) => all.windows(2).map(|ends| between(ends[0] as usize, ends[1] as usize)).collect(),
+            Self::LargeOffsets(all) => all.windows(2).map(|ends| between(ends[0] as usize, ends[1] as usize)).collect(),
+            Self::Spans(starts, sizes) => {
+                starts.iter().zip(*sizes).map(|(&start, &size)| span(start as usize - base, size as usize)).collect()
+            }
+        }
+    }
+}
+
 pub(crate) fn is_byte(data_type: &DataType) -> bool {
     matches!(data_type, DataType::UInt8 | DataType::Int8)
 }
@@ -94,39 +115,36 @@ impl HostRows {
         }
     }
 
-    /// When no row is null and little lies between them: the bytes around `rows`, and the start and size of each there.
-    pub(crate) fn neighbours<S>(
-        &self,
-        rows: Range<usize>,
-        span: impl Fn(usize, usize) -> S,
-    ) -> Option<(&[u8], Vec<S>)> {
-        fn gapless<O: ArrowNativeType, S>(offsets: &[O], span: impl Fn(usize, usize) -> S) -> (Range<usize>, Vec<S>) {
-            let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
-            let spans = offsets
-                .windows(2)
-                .map(|ends| span(ends[0].as_usize() - first, ends[1].as_usize() - ends[0].as_usize()));
-            (first..last, spans.collect())
-        }
+    /// When no row is null and little lies between them: the bytes around `rows`, where those start, and their places.
+    pub(crate) fn neighbours(&self, rows: Range<usize>) -> Option<(&[u8], usize, Places<'_>)> {
         const FRAME_BYTES: usize = 32;
-        let (extent, spans) = match &self.layout {
-            _ if self.nulls.is_some() => return None,
-            Layout::Offsets(_, offsets) => gapless(&offsets[rows.start..=rows.end], span),
-            Layout::LargeOffsets(_, offsets) => gapless(&offsets[rows.start..=rows.end], span),
-            Layout::Spans(_, starts, sizes) => {
-                let each = starts[rows.clone()]
-                    .iter()
-                    .zip(&sizes[rows])
-                    .map(|(&start, &size)| (start as usize, size as usize));
-                let (first, last) =
-                    (each.clone().map(|row| row.0).min()?, each.clone().map(|row| row.0 + row.1).max()?);
-                if last - first > each.clone().map(|row| row.1 + FRAME_BYTES).sum() {
-                    return None;
-                }
-                (first..last, each.map(|(start, size)| span(start - first, size)).collect())
+        let (first, end) = (rows.start, rows.end);
+        let (extent, places) = match &self.layout {
+            _ if self.nulls.is_some() => None,
+            Layout::Offsets(_, offsets) => {
+                Some((offsets[first] as usize..offsets[end] as usize, Places::Offsets(&offsets[first..=end])))
             }
-            Layout::Views(_) => return None,
-        };
-        Some((&self.buffer()?[extent], spans))
+            Layout::LargeOffsets(_, offsets) => {
+                Some((offsets[first] as usize..offsets[end] as usize, Places::LargeOffsets(&offsets[first..=end])))
+            }
+            Layout::Spans(_, starts, sizes) => {
+                let (starts, sizes) = (&starts[first..end], &sizes[first..end]);
+                let ends = starts.iter().zip(sizes).map(|(&start, &size)| start as u32 + size as u32);
+                let extent = starts.iter().copied().min()? as usize..ends.max()? as usize;
+                let is_dense = extent.len() <= self.bytes_in(rows) + FRAME_BYTES * starts.len();
+                is_dense.then_some((extent, Places::Spans(starts, sizes)))
+            }
+            Layout::Views(_) => None,
+        }?;
+        Some((&self.buffer()?[extent.clone()], extent.start, places))
+    }
+
+    /// The total size of `rows`.
+    pub fn bytes_in(&self, rows: Range<usize>) -> usize {
+        match &self.layout {
+            Layout::Spans(_, _, sizes) if self.nulls.is_none() => sizes[rows].iter().map(|&size| size as usize).sum(),
+            _ => rows.map(|row| self.get(row).map_or(0, <[u8]>::len)).sum(),
+        }
     }
 
     /// The rows from `start` that fit both limits, and at least one.
@@ -142,6 +160,9 @@ impl HostRows {
         let count = match &self.layout {
             Layout::Offsets(_, offsets) => within(&offsets[start..=end], most_bytes),
             Layout::LargeOffsets(_, offsets) => within(&offsets[start..=end], most_bytes),
+            Layout::Spans(bytes, ..) if bytes.len() <= most_bytes && self.bytes_in(start..end) <= most_bytes => {
+                end - start
+            }
             _ => (start..end).take_while(fits).count(),
         };
         start..end.min(start + count.max(1))

@@ -1,7 +1,8 @@
 //! Files that appear under their name only when complete.
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, IoSlice, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::NamedTempFile;
 
@@ -14,6 +15,27 @@ pub struct AtomicFile {
     path: PathBuf,
     replace: bool,
     written: u64,
+    _listed: Listed,
+}
+
+/// Keeps a file's name among the partial ones.
+#[derive(Debug)]
+struct Listed(PathBuf);
+
+fn partial_files() -> MutexGuard<'static, Vec<PathBuf>> {
+    static ALL: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    ALL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        partial_files().retain(|other| *other != self.0);
+    }
+}
+
+/// Removes all files that are being written, for a process that is about to end without unwinding.
+pub fn remove_partial_files() {
+    partial_files().iter().for_each(|path| drop(std::fs::remove_file(path)));
 }
 
 fn exists(path: &Path) -> IoError {
@@ -52,7 +74,9 @@ impl AtomicFile {
         let file = builder.prefix(".protolane-").suffix(".partial").tempfile_in(folder_of(&path));
         let file = file
             .map_err(|error| IoError::file(path.display(), format!("cannot write in its folder: {}", error.kind())))?;
-        Ok(Self { writer: BufWriter::with_capacity(1 << 16, file), path, replace, written: 0 })
+        let _listed = Listed(file.path().to_owned());
+        partial_files().push(_listed.0.clone());
+        Ok(Self { writer: BufWriter::with_capacity(1 << 16, file), path, replace, written: 0, _listed })
     }
 
     /// Puts the file in place, and gives its size.
@@ -71,6 +95,12 @@ impl AtomicFile {
 impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.writer.write(bytes).inspect(|&count| self.written += count as u64)
+    }
+
+    fn write_vectored(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+        // A temporary file itself would take one piece at a time.
+        self.writer.flush()?;
+        self.writer.get_ref().as_file().write_vectored(pieces).inspect(|&count| self.written += count as u64)
     }
 
     fn flush(&mut self) -> io::Result<()> {

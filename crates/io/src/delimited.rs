@@ -1,14 +1,11 @@
 //! Finds the records of a large delimited buffer on all threads.
 //!
-//! Each length leads to the next, so one thread would wait on memory for every record. Instead each segment guesses where
-//! a record starts in it, and follows the lengths from there. A guess is used only from the point where the true chain
+//! Each length leads to the next, so one thread would wait on memory for every record. Instead the thread that has read a
+//! piece guesses where a record starts in it, and follows the lengths from there. A guess is used only from the point where the true chain
 //! of records meets it, so a wrong one costs time and never changes the result.
-
-use rayon::prelude::*;
 
 use crate::framing::{Framing, read_frame};
 
-const SEGMENT_BYTES: usize = 256 << 10;
 /// A guess is a place from which this many records follow that start as messages do. It is sought among this many bytes.
 const PLAUSIBLE_RECORDS: usize = 12;
 const SOUGHT_BYTES: usize = 16 << 10;
@@ -44,36 +41,37 @@ impl Buffer<'_> {
     fn chain(&self, from: usize) -> impl Iterator<Item = Place> {
         std::iter::successors(self.place(from), |last| self.place(last.end as usize))
     }
-
-    fn guess(&self, start: usize) -> Vec<Place> {
-        let has_tag = |place: &Place| {
-            place.start < place.end
-                && matches!(self.bytes[place.start as usize], tag @ 8.. if matches!(tag & 7, 0..=2 | 5))
-        };
-        let is_plausible =
-            |&at: &usize| self.chain(at).take(PLAUSIBLE_RECORDS).take_while(has_tag).count() == PLAUSIBLE_RECORDS;
-        let first = (start..self.bytes.len().min(start + SOUGHT_BYTES)).find(is_plausible);
-        first
-            .into_iter()
-            .flat_map(|first| self.chain(first))
-            .take_while(|place| (place.frame as usize) < start + SEGMENT_BYTES)
-            .collect()
-    }
 }
 
-/// Gives `take` the records from the start of `bytes`, which are under 4 GiB, for as long as they are whole, have at most
-/// `longest` bytes, and it returns true.
-pub fn find_records(bytes: &[u8], longest: u64, mut take: impl FnMut(&[Place]) -> bool) {
-    let (buffer, mut at) = (Buffer { bytes, longest }, 0);
-    let guesses: Vec<_> = (0..bytes.len().div_ceil(SEGMENT_BYTES))
-        .into_par_iter()
-        .map(|segment| buffer.guess(segment * SEGMENT_BYTES))
-        .collect();
+/// The records that a piece of a buffer seems to hold. It starts at `offset`, and ends before 4 GiB.
+pub fn guess_records(piece: &[u8], offset: usize, longest: u64) -> Vec<Place> {
+    let (buffer, offset) = (Buffer { bytes: piece, longest }, offset as u32);
+    let has_tag = |place: &Place| {
+        place.start < place.end && matches!(piece[place.start as usize], tag @ 8.. if matches!(tag & 7, 0..=2 | 5))
+    };
+    let is_plausible =
+        |&at: &usize| buffer.chain(at).take(PLAUSIBLE_RECORDS).take_while(has_tag).count() == PLAUSIBLE_RECORDS;
+    let places =
+        (0..piece.len().min(SOUGHT_BYTES)).find(is_plausible).into_iter().flat_map(|first| buffer.chain(first));
+    places.map(|own| Place { frame: offset + own.frame, start: offset + own.start, end: offset + own.end }).collect()
+}
+
+/// Gives `take` the records of `bytes` from `at`, for as long as they are whole, have at most `longest` bytes, and it
+/// returns true. `guesses` are those of some pieces, in order.
+pub fn find_records(
+    bytes: &[u8],
+    mut at: usize,
+    longest: u64,
+    guesses: &[Vec<Place>],
+    mut take: impl FnMut(&[Place]) -> bool,
+) {
+    let (buffer, mut guesses) = (Buffer { bytes, longest }, guesses.iter().peekable());
     while let Some(place) = buffer.place(at) {
-        let guess = &guesses[at / SEGMENT_BYTES];
-        let known = guess
-            .binary_search_by_key(&place.frame, |own| own.frame)
-            .map_or(std::slice::from_ref(&place), |met| &guess[met..]);
+        while guesses.next_if(|guess| guess.last().is_none_or(|last| last.frame < place.frame)).is_some() {}
+        let met = guesses
+            .peek()
+            .and_then(|guess| Some(&guess[guess.binary_search_by_key(&place.frame, |own| own.frame).ok()?..]));
+        let known = met.unwrap_or(std::slice::from_ref(&place));
         if !take(known) {
             return;
         }
@@ -86,11 +84,13 @@ mod tests {
     use super::*;
     use crate::write_record;
 
+    const PIECE_BYTES: usize = 256 << 10;
+
     #[test]
     fn guesses_never_change_the_records() {
         for seed in 0..12 {
             let (mut rng, mut bytes) = (fastrand::Rng::with_seed(seed), Vec::new());
-            while bytes.len() < 5 * SEGMENT_BYTES {
+            while bytes.len() < 5 * PIECE_BYTES {
                 // Some records are full of what looks like records.
                 let record: Vec<u8> = match (seed % 3, rng.usize(0..400)) {
                     (_, 0) => [2, 8, 1].repeat(rng.usize(0..100_000)),
@@ -101,7 +101,9 @@ mod tests {
             }
             bytes.truncate(bytes.len() - rng.usize(0..50));
             let (longest, mut found, mut calls) = (rng.choice([200_000, 1 << 30]).unwrap(), Vec::new(), 0);
-            find_records(&bytes, longest, |places| {
+            let pieces = bytes.chunks(PIECE_BYTES).enumerate();
+            let guesses: Vec<_> = pieces.map(|(at, piece)| guess_records(piece, at * PIECE_BYTES, longest)).collect();
+            find_records(&bytes, 0, longest, &guesses, |places| {
                 found.extend_from_slice(places);
                 calls += 1;
                 true

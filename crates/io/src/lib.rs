@@ -8,18 +8,20 @@ mod json;
 mod parquet;
 mod plain;
 mod records;
+mod spread;
 mod stream;
 mod tables;
 
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-pub use atomic::{AtomicFile, is_same_file};
+pub use atomic::{AtomicFile, is_same_file, remove_partial_files};
 pub use framing::{Framing, fitting_framing, write_record};
 pub use inputs::{Input, find_inputs};
 pub use json::write_json_lines;
 use protolane_cuda::{DeviceArray, DeviceError};
 pub use records::{Limits, Records};
+pub use spread::Share;
 pub use stream::{Head, Progress};
 pub use tables::{TableFormat, TableOptions, Tables};
 

@@ -1,14 +1,15 @@
 //! Reads a regular, uncompressed file on all threads.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::io;
+use std::mem::MaybeUninit;
 
 use rayon::prelude::*;
 
 use crate::Progress;
 
-const PIECE_BYTES: usize = 2 << 20;
+/// A piece stays in a core's cache while it is looked at.
+const PIECE_BYTES: usize = 512 << 10;
 
 pub struct PlainFile {
     file: File,
@@ -24,28 +25,40 @@ impl PlainFile {
         Self { file, position: 0, counted, progress }
     }
 
-    /// Appends up to `most` more bytes, and gives their count.
-    pub fn append_to(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<usize> {
+    /// Appends up to `most` more bytes. Gives what `look` makes of each piece and its offset in `bytes`.
+    pub fn append_to<T: Send>(
+        &mut self,
+        bytes: &mut Vec<u8>,
+        most: usize,
+        look: impl Fn(&[u8], usize) -> T + Sync,
+    ) -> io::Result<Vec<T>> {
+        let before = bytes.len();
         let count = self.file.metadata()?.len().saturating_sub(self.position).min(most as u64) as usize;
         bytes.reserve(count);
         let pieces = bytes.spare_capacity_mut()[..count].par_chunks_mut(PIECE_BYTES).enumerate();
-        let read = pieces.try_for_each(|(index, piece)| {
-            piece.fill(std::mem::MaybeUninit::new(0));
+        let seen = pieces.map(|(index, piece)| {
+            self.read_at(self.position + (index * PIECE_BYTES) as u64, piece)?;
             // SAFETY: the piece has just been filled.
-            self.file.read_exact_at(unsafe { piece.assume_init_mut() }, self.position + (index * PIECE_BYTES) as u64)
+            Ok(look(unsafe { piece.assume_init_ref() }, before + index * PIECE_BYTES))
         });
-        read.map_err(|error| {
-            if error.kind() == ErrorKind::UnexpectedEof {
-                io::Error::other("it shrank while it was read")
-            } else {
-                error
-            }
-        })?;
+        let seen = seen.collect::<io::Result<_>>()?;
         // SAFETY: every piece was filled.
         unsafe { bytes.set_len(bytes.len() + count) };
         self.position += count as u64;
         self.progress.add(self.position.saturating_sub(self.counted));
         self.counted = self.counted.max(self.position);
-        Ok(count)
+        Ok(seen)
+    }
+
+    fn read_at(&self, mut position: u64, mut piece: &mut [MaybeUninit<u8>]) -> io::Result<()> {
+        while !piece.is_empty() {
+            let count =
+                rustix::io::retry_on_intr(|| Ok(rustix::io::pread(&self.file, &mut *piece, position)?.0.len()))?;
+            if count == 0 {
+                return Err(io::Error::other("it shrank while it was read"));
+            }
+            (position, piece) = (position + count as u64, &mut piece[count..]);
+        }
+        Ok(())
     }
 }

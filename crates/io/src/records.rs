@@ -6,9 +6,10 @@ use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use arrow_array::{ListViewArray, UInt8Array};
+use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field};
 
-use crate::delimited::find_records;
+use crate::delimited::{Place, find_records, guess_records};
 use crate::framing::{Frame, read_frame};
 use crate::plain::PlainFile;
 use crate::stream::{self, Codec, Opened};
@@ -22,6 +23,7 @@ const PARALLEL_BYTES: u64 = 4 << 20;
 const TRICKLE_BYTES: usize = 2 << 10;
 /// A record weighs at least this much toward the size of a chunk.
 const RECORD_WEIGHT: usize = 32;
+const MOST_LENT: usize = 3;
 
 /// Sizes in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +32,25 @@ pub struct Limits {
     pub chunk: usize,
     /// The largest record, which must be below 2 GiB.
     pub record: usize,
+    /// The limit on memory, if that has set the others.
+    pub memory: Option<usize>,
+}
+
+impl Limits {
+    /// A longer record is an error, or starts a chunk of its own.
+    fn longest_in_passing(&self) -> u64 {
+        self.record.min(self.chunk) as u64
+    }
+
+    /// The limit on a record, and how to raise it.
+    pub fn describe_record(&self) -> String {
+        let flag = if self.memory.is_some() {
+            "the lesser of --max-message-size and a 64th of --memory-limit"
+        } else {
+            "--max-message-size"
+        };
+        format!("the limit of {} ({flag})", self.record)
+    }
 }
 
 /// Looks at an input whose framing was not given, and may refuse it.
@@ -45,6 +66,8 @@ pub struct Records {
     current: Option<Current>,
     /// Bytes of the current input that the last chunk did not frame.
     unframed: Vec<u8>,
+    /// The bytes of the last chunks. Once nobody else holds one, it is filled again, which saves its page faults.
+    lent: VecDeque<Buffer>,
     /// Comes after the records before it.
     error: Option<IoError>,
 }
@@ -80,13 +103,23 @@ struct Filling {
 impl Records {
     /// With no `framing`, each input's name decides, and `vet` is asked about it.
     pub fn new(inputs: Vec<Input>, framing: Option<Framing>, vet: Vet, limits: Limits, progress: Progress) -> Self {
-        Self { inputs: inputs.into(), framing, vet, limits, progress, current: None, unframed: Vec::new(), error: None }
+        Self {
+            inputs: inputs.into(),
+            framing,
+            vet,
+            limits,
+            progress,
+            current: None,
+            unframed: Vec::new(),
+            lent: VecDeque::new(),
+            error: None,
+        }
     }
 
     fn open(&self, input: &Input) -> Result<Current> {
         let is_tfrecord = input.has_extension("tfrecord") || input.has_extension("tfrecords");
         let framing = self.framing.unwrap_or(if is_tfrecord { Framing::TfRecord } else { Framing::Delimited });
-        let opened = stream::open(input, Some(framing), &self.progress)?;
+        let opened = stream::open(input, Some(framing), &self.progress, self.limits.memory)?;
         if self.framing.is_none() {
             (self.vet)(&opened.head)?;
         }
@@ -128,6 +161,9 @@ impl Iterator for Records {
     fn next(&mut self) -> Option<Result<Chunk>> {
         let mut chunk = Filling::default();
         if self.error.is_none() {
+            let oldest = self.lent.pop_front_if(|oldest| oldest.strong_count() == 1);
+            chunk.bytes = oldest.and_then(|bytes| bytes.into_vec().ok()).unwrap_or_default();
+            chunk.bytes.clear();
             chunk.bytes.reserve(self.limits.chunk + 2 * READ_BYTES);
             chunk.bytes.extend(std::mem::take(&mut self.unframed));
             self.error = self.fill(&mut chunk).err();
@@ -137,7 +173,10 @@ impl Iterator for Records {
             return self.error.take().map(Err);
         }
         self.unframed = chunk.bytes.split_off(chunk.framed);
-        Some(Ok(chunk.finish()))
+        let (chunk, bytes) = chunk.finish();
+        self.lent.push_back(bytes);
+        self.lent.drain(..self.lent.len().saturating_sub(MOST_LENT));
+        Some(Ok(chunk))
     }
 }
 
@@ -172,19 +211,22 @@ impl Current {
                 None if self.is_drained => return Err(self.broken("the input ends inside its header".into())),
                 _ if is_trickling && !chunk.starts.is_empty() => return Ok(false),
                 _ => {
-                    let room = limits.chunk.saturating_sub(chunk.bytes.len());
-                    is_trickling = self.read(&mut chunk.bytes, room)? < TRICKLE_BYTES && self.is_pipe;
-                    self.take_many(chunk, limits);
+                    is_trickling = self.read(chunk, limits)? < TRICKLE_BYTES && self.is_pipe;
                 }
             }
         }
     }
 
     /// Appends one read's worth. Memory grows with the bytes that come, never with a length that a frame claims.
-    fn read(&mut self, bytes: &mut Vec<u8>, room: usize) -> Result<usize> {
-        let before = bytes.len();
+    fn read(&mut self, chunk: &mut Filling, limits: Limits) -> Result<usize> {
+        let (before, bytes, mut guesses) = (chunk.bytes.len(), &mut chunk.bytes, Vec::new());
         let outcome = if let Some(plain) = &mut self.plain {
-            plain.append_to(bytes, room.max(READ_BYTES))
+            let guess = |piece: &[u8], offset| match self.framing {
+                Framing::Delimited => guess_records(piece, offset, limits.longest_in_passing()),
+                _ => Vec::new(),
+            };
+            let room = limits.chunk.saturating_sub(before).max(READ_BYTES);
+            plain.append_to(bytes, room, guess).map(|seen| guesses = seen).map(|()| bytes.len() - before)
         } else if self.is_pipe {
             bytes.resize(before + READ_BYTES / 16, 0);
             let outcome = self.opened.bytes.read(&mut bytes[before..]);
@@ -201,7 +243,8 @@ impl Current {
             }
             Err(error) => return Err(IoError::file(&self.opened.head.name, error)),
         }
-        Ok(bytes.len() - before)
+        self.take_guessed(chunk, &guesses, limits);
+        Ok(chunk.bytes.len() - before)
     }
 
     #[inline]
@@ -214,7 +257,7 @@ impl Current {
             let start = chunk.inflated.len();
             match inflate(
                 &whole[record],
-                limits.record.min(i32::MAX as usize - start - chunk.bytes.len()),
+                Limits { record: limits.record.min(i32::MAX as usize - start - chunk.bytes.len()), ..limits },
                 &mut chunk.inflated,
             ) {
                 Ok(()) => {
@@ -236,21 +279,24 @@ impl Current {
     }
 
     /// Takes the whole records of a large read at once. Whatever follows them is left to the usual checks.
-    fn take_many(&mut self, chunk: &mut Filling, limits: Limits) {
-        let (base, most_rows, mut taken) = (chunk.framed, limits.chunk / RECORD_WEIGHT, 0);
-        if self.framing != Framing::Delimited || chunk.bytes.len() - base <= 2 * READ_BYTES {
+    fn take_guessed(&mut self, chunk: &mut Filling, guesses: &[Vec<Place>], limits: Limits) {
+        let (guessed, most_rows) = (guesses.iter().map(Vec::len).sum::<usize>(), limits.chunk / RECORD_WEIGHT);
+        if guessed == 0 {
             return;
         }
-        find_records(&chunk.bytes[base..], limits.record.min(limits.chunk) as u64, |places| {
-            chunk.starts.extend(places.iter().map(|place| (base + place.start as usize) as i32));
+        let (base, room) = (chunk.framed as u64, guessed.min(most_rows) + guesses.len());
+        chunk.starts.reserve(room);
+        chunk.sizes.reserve(room);
+        chunk.offsets.reserve(room);
+        find_records(&chunk.bytes, chunk.framed, limits.longest_in_passing(), guesses, |places| {
+            chunk.starts.extend(places.iter().map(|place| place.start as i32));
             chunk.sizes.extend(places.iter().map(|place| (place.end - place.start) as i32));
-            chunk.offsets.extend(places.iter().map(|place| self.offset + u64::from(place.frame)));
+            chunk.offsets.extend(places.iter().map(|place| self.offset + u64::from(place.frame) - base));
             self.row += places.len() as u64;
-            taken = places[places.len() - 1].end;
+            chunk.framed = places[places.len() - 1].end as usize;
             chunk.starts.len() < most_rows
         });
-        chunk.framed += taken as usize;
-        self.offset += u64::from(taken);
+        self.offset += chunk.framed as u64 - base;
     }
 
     fn broken(&self, cause: String) -> IoError {
@@ -260,15 +306,15 @@ impl Current {
 
 fn too_long(length: u64, is_exact: bool, limits: Limits) -> String {
     let size = if is_exact { format!("has {length} bytes, more") } else { "has more bytes".into() };
-    format!("its record {size} than the limit of {} (--max-message-size)", limits.record)
+    format!("its record {size} than {}", limits.describe_record())
 }
 
 /// gRPC names its codec in a header that a file does not have, so the contents decide.
-fn inflate(stored: &[u8], limit: usize, out: &mut Vec<u8>) -> std::result::Result<(), String> {
-    let reader = Codec::by_magic(stored).unwrap_or(Codec::Zlib).reader(stored);
-    match reader.and_then(|reader| reader.take(limit as u64 + 1).read_to_end(out)) {
-        Ok(size) if size <= limit => Ok(()),
-        Ok(_) => Err(format!("has more bytes than the limit of {limit} (--max-message-size)")),
+fn inflate(stored: &[u8], limits: Limits, out: &mut Vec<u8>) -> std::result::Result<(), String> {
+    let reader = Codec::by_magic(stored).unwrap_or(Codec::Zlib).reader(stored, limits.memory);
+    match reader.and_then(|reader| reader.take(limits.record as u64 + 1).read_to_end(out)) {
+        Ok(size) if size <= limits.record => Ok(()),
+        Ok(_) => Err(format!("has more bytes than {}", limits.describe_record())),
         Err(error) => Err(format!("is not valid gzip, deflate or zstd ({error})")),
     }
 }
@@ -278,19 +324,21 @@ impl Filling {
         (self.framed + self.inflated.len()).max(self.starts.len() * RECORD_WEIGHT) >= limits.chunk
     }
 
-    fn finish(mut self) -> Chunk {
+    /// The chunk, and the buffer of its records.
+    fn finish(mut self) -> (Chunk, Buffer) {
         self.inflated_rows.iter().for_each(|&index| self.starts[index] += self.bytes.len() as i32);
         self.bytes.extend(self.inflated);
-        let (item, bytes) =
-            (Arc::new(Field::new_list_field(DataType::UInt8, false)), Arc::new(UInt8Array::from(self.bytes)));
-        let records = ListViewArray::new(item, self.starts.into(), self.sizes.into(), bytes, None);
-        Chunk {
+        let (item, bytes) = (Arc::new(Field::new_list_field(DataType::UInt8, false)), Buffer::from_vec(self.bytes));
+        let values = Arc::new(UInt8Array::new(bytes.clone().into(), None));
+        let records = ListViewArray::new(item, self.starts.into(), self.sizes.into(), values, None);
+        let chunk = Chunk {
             records: Some(Arc::new(records)),
             kept: None,
             on_device: None,
             origins: self.origins,
             offsets: self.offsets,
             damaged: self.damaged,
-        }
+        };
+        (chunk, bytes)
     }
 }

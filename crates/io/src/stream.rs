@@ -72,7 +72,12 @@ impl Codec {
         }
     }
 
-    pub fn reader<'a>(self, stored: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+    /// Its window takes at most an eighth of `memory`.
+    pub fn reader<'a>(
+        self,
+        stored: impl Read + Send + 'a,
+        memory: Option<usize>,
+    ) -> io::Result<Box<dyn Read + Send + 'a>> {
         let stored = BufReader::with_capacity(HEAD_BYTES, stored);
         Ok(match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
@@ -80,7 +85,7 @@ impl Codec {
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(stored)?;
                 // As far as `zstd --long` goes.
-                decoder.window_log_max(31)?;
+                decoder.window_log_max(memory.map_or(31, |bytes| (bytes / 8).ilog2().min(31)))?;
                 Box::new(decoder)
             }
         })
@@ -95,7 +100,12 @@ pub(crate) struct Opened {
     pub is_compressed: bool,
 }
 
-pub(crate) fn open(input: &Input, framing: Option<Framing>, progress: &Progress) -> Result<Opened> {
+pub(crate) fn open(
+    input: &Input,
+    framing: Option<Framing>,
+    progress: &Progress,
+    memory: Option<usize>,
+) -> Result<Opened> {
     let failed = |error| IoError::file(input.name(), error);
     let stored: Bytes = match &input.path {
         Some(path) => Box::new(File::open(path).map_err(failed)?),
@@ -107,12 +117,12 @@ pub(crate) fn open(input: &Input, framing: Option<Framing>, progress: &Progress)
     // Records can start with a magic number by chance. Then they do not go on as compressed data does.
     let is_named_so = ["gz", "gzip", "zst", "zstd"].iter().any(|extension| input.has_extension(extension));
     let starts_well = |codec: &Codec| {
-        let trial = codec.reader(&first[..]).and_then(|mut reader| reader.read(&mut [0]));
+        let trial = codec.reader(&first[..], None).and_then(|mut reader| reader.read(&mut [0]));
         trial.map_or_else(|error| error.kind() == io::ErrorKind::UnexpectedEof, |_| true)
     };
     let codec = Codec::by_magic(&first).filter(|codec| is_named_so || starts_well(codec));
     if let Some(codec) = codec {
-        (first, is_whole, bytes) = read_ahead(codec.reader(bytes).map_err(failed)?, least);
+        (first, is_whole, bytes) = read_ahead(codec.reader(bytes, memory).map_err(failed)?, least);
     }
     Ok(Opened {
         head: Arc::new(Head { name: input.name(), bytes: first, is_whole, framing }),

@@ -57,6 +57,8 @@ pub struct TableOptions {
     pub suggest: Suggest,
     /// About how much to read at a time.
     pub chunk_bytes: usize,
+    /// The limit on memory, if there is one.
+    pub memory: Option<usize>,
     /// Where Parquet is read when there is no column of records; `None` for the CPU.
     pub stream: Option<Stream>,
 }
@@ -111,7 +113,7 @@ impl Tables {
     fn open_next(&mut self) -> Result<()> {
         self.current = None;
         while let Some(input) = self.inputs.pop_front() {
-            let opened = stream::open(&input, None, &Progress::default())?;
+            let opened = stream::open(&input, None, &Progress::default(), self.options.memory)?;
             let head = opened.head.clone();
             if head.bytes.is_empty() && head.is_whole {
                 continue;

@@ -1,21 +1,22 @@
 //! Sends each column to the encoder for its type and device.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, make_array};
 use arrow_schema::{DataType, Field, SchemaRef};
+use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory};
 use parquet::column::writer::ColumnCloseResult;
+use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnDescPtr;
-use protolane_cuda::{DeviceArray, Stream};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+use protolane_cuda::{DeviceArray, DeviceBuffer, Stream};
 use rayon::prelude::*;
 
 use crate::gpu::{DeviceViews, FRAGMENT_BYTES, GpuEncoder};
 use crate::layout::{Cuts, Part};
-use crate::metadata::{Pieces, describe};
+use crate::metadata::describe;
 use crate::page::CPU_FRAGMENT_BYTES;
 use crate::tree::{Route, Tree};
 use crate::{Codec, Result, Settings, WriteError, cpu, foreign, index};
@@ -90,32 +91,41 @@ pub struct Batch {
 pub struct Group {
     pub parts: Vec<Part<Arc<Batch>>>,
     pub cuts: Cuts,
+    pub weight: u64,
 }
 
 /// An encoded row group.
 pub struct Encoded {
     /// For each native leaf: its bytes, its metadata, and its record in the decode index.
-    pub native: Vec<(Pieces, ColumnCloseResult, Vec<u8>)>,
+    pub native: Vec<(Vec<Bytes>, ColumnCloseResult, Vec<u8>)>,
+    /// In place of those bytes: all of them, end to end.
+    pub on_device: Option<(DeviceBuffer, Stream)>,
     /// The leaves of each foreign column.
     pub foreign: Vec<Vec<ArrowColumnChunk>>,
     /// What the decode index has ahead of those records.
     pub index: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub struct Encoder {
     pub schema: SchemaRef,
     pub settings: Settings,
     pub tree: Arc<Tree>,
     pub gpu: Option<GpuEncoder>,
-    foreign: ArrowRowGroupWriterFactory,
+    foreign: Arc<ArrowRowGroupWriterFactory>,
     /// For each top-level column, how many leaves it has.
     pub leaf_counts: Vec<usize>,
     native_leaves: Vec<ColumnDescPtr>,
 }
 
 impl Encoder {
-    pub fn new<W: Write + Send>(file: &SerializedFileWriter<W>, schema: SchemaRef, settings: Settings) -> Result<Self> {
-        let leaves = file.schema_descr();
+    /// An encoder on the CPU.
+    pub fn new(
+        leaves: &SchemaDescriptor,
+        properties: WriterPropertiesPtr,
+        schema: SchemaRef,
+        settings: Settings,
+    ) -> Result<Self> {
         let tree = Arc::new(Tree::new(schema.fields()));
         let (mut leaf_counts, mut native_leaves) = (vec![0; tree.routes.len()], Vec::new());
         for (index, leaf) in leaves.columns().iter().enumerate() {
@@ -123,9 +133,23 @@ impl Encoder {
             leaf_counts[column] += 1;
             native_leaves.extend(matches!(tree.routes[column], Route::Native(_)).then(|| leaf.clone()));
         }
-        let gpu = settings.stream.as_ref().map(|stream| GpuEncoder::new(tree.clone(), stream)).transpose()?;
-        let foreign = ArrowRowGroupWriterFactory::try_new(file, schema.clone())?;
-        Ok(Self { schema, settings, tree, gpu, foreign, leaf_counts, native_leaves })
+        let file = SerializedFileWriter::new(std::io::sink(), leaves.root_schema_ptr(), properties)?;
+        let foreign = Arc::new(ArrowRowGroupWriterFactory::try_new(&file, schema.clone())?);
+        Ok(Self { schema, settings, tree, gpu: None, foreign, leaf_counts, native_leaves })
+    }
+
+    /// The same encoder on the device of `stream`, or else on the CPU.
+    pub fn on(&self, stream: Option<&Stream>) -> Result<Self> {
+        let gpu = stream.map(|stream| GpuEncoder::new(self.tree.clone(), stream)).transpose()?;
+        Ok(Self { gpu, settings: Settings { stream: stream.cloned(), ..self.settings.clone() }, ..self.clone() })
+    }
+
+    /// A batch of this encoder's, as one on the CPU reads it.
+    pub fn to_host(&self, batch: &Arc<Batch>) -> Result<Arc<Batch>> {
+        let (Some(gpu), Some(views)) = (&self.gpu, &batch.device) else { return Ok(batch.clone()) };
+        let arrays = views.columns.iter().map(|column| Ok(make_array(column.download(&gpu.stream)?)));
+        let host = cpu::views(&arrays.collect::<Result<Vec<_>>>()?);
+        Ok(Arc::new(Batch { host, device: None, foreign: batch.foreign.clone() }))
     }
 
     /// Brings each column to where it is encoded, in its stored type.
@@ -169,25 +193,25 @@ impl Encoder {
             .collect())
     }
 
-    pub fn encode(&self, Group { parts, cuts }: &Group, ordinal: usize) -> Result<Encoded> {
+    pub fn encode(&self, Group { parts, cuts, .. }: &Group, ordinal: usize) -> Result<Encoded> {
         let codec = self.settings.codec;
-        let chunks = match &self.gpu {
+        let (chunks, on_device) = match &self.gpu {
             Some(gpu) => {
                 let parts = parts
                     .iter()
                     .filter_map(|part| Some(Part { batch: part.batch.device.as_ref()?, rows: part.rows.clone() }));
-                gpu.encode(&parts.collect::<Vec<_>>(), cuts, codec, !self.settings.discard)?
+                gpu.encode(&parts.collect::<Vec<_>>(), cuts, codec, self.has_foreign())?
             }
             None => {
                 let parts = parts.iter().map(|part| Part { batch: &part.batch.host[..], rows: part.rows.clone() });
-                cpu::encode(&self.tree, &parts.collect::<Vec<_>>(), cuts, codec)?
+                (cpu::encode(&self.tree, &parts.collect::<Vec<_>>(), cuts, codec)?, None)
             }
         };
         let leaves: Vec<_> = self.tree.leaves().zip(&self.native_leaves).collect();
         let native = chunks.into_par_iter().zip(leaves).with_min_len(16).map(|(chunk, ((_, physical), leaf))| {
             let described = describe(&chunk, physical, leaf.clone(), codec)?;
             let record = index::chunk_record(&chunk, physical, cuts);
-            Ok((Pieces(chunk.pages.into_iter().flat_map(|page| page.bytes).collect()), described, record))
+            Ok((chunk.pages.into_iter().flat_map(|page| page.bytes).collect(), described, record))
         });
         let fragment_bytes = match (codec, &self.gpu) {
             (Codec::Snappy, Some(_)) => FRAGMENT_BYTES as usize,
@@ -196,13 +220,18 @@ impl Encoder {
         };
         Ok(Encoded {
             native: native.collect::<Result<_>>()?,
+            on_device,
             foreign: self.encode_foreign(parts, ordinal)?,
             index: index::group_record(cuts, fragment_bytes),
         })
     }
 
+    fn has_foreign(&self) -> bool {
+        self.tree.roots.len() < self.tree.routes.len()
+    }
+
     fn encode_foreign(&self, parts: &[Part<Arc<Batch>>], ordinal: usize) -> Result<Vec<Vec<ArrowColumnChunk>>> {
-        if self.tree.roots.len() == self.tree.routes.len() {
+        if !self.has_foreign() {
             return Ok(Vec::new());
         }
         let mut writers = self.foreign.create_column_writers(ordinal)?.into_iter();

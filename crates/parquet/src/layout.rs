@@ -7,10 +7,8 @@ use std::ops::Range;
 
 use crate::Result;
 
-/// A row group ends with the page that brings its weight to this.
+/// The default of [`Limits::group_bytes`].
 pub const GROUP_BYTES: u64 = 256 << 20;
-/// The most that the pages of one range of rows weigh together, unless it is one row.
-const SLICE_BYTES: u64 = 32 << 20;
 
 /// Some consecutive rows of one batch.
 #[derive(Clone, Debug)]
@@ -23,6 +21,15 @@ pub struct Part<B> {
 pub struct Limits {
     pub group_rows: usize,
     pub page_rows: usize,
+    /// A row group ends with the page that brings its weight to this.
+    pub group_bytes: u64,
+}
+
+impl Limits {
+    /// The most that the pages of one range of rows weigh together, unless it is one row.
+    fn slice_bytes(&self) -> u64 {
+        self.group_bytes / 8
+    }
 }
 
 /// The checkpoints of a row group: the rows at which the decode index has the sizes of all columns.
@@ -92,12 +99,13 @@ pub fn cut_group(
     let mut slices: Vec<_> =
         blocks.into_iter().zip(weights).map(|(rows, weight_to_end)| Slice { rows, weight_to_end }).collect();
     loop {
-        if let Some(last) = slices.iter().position(|slice| slice.weight_to_end >= GROUP_BYTES) {
+        if let Some(last) = slices.iter().position(|slice| slice.weight_to_end >= limits.group_bytes) {
             slices.truncate(last + 1);
         }
         let weight_before = |at: usize| at.checked_sub(1).map_or(0, |before| slices[before].weight_to_end);
-        let is_heavy =
-            |&at: &usize| slices[at].weight_to_end - weight_before(at) > SLICE_BYTES && slices[at].rows.len() > 1;
+        let is_heavy = |&at: &usize| {
+            slices[at].weight_to_end - weight_before(at) > limits.slice_bytes() && slices[at].rows.len() > 1
+        };
         let heavy: Vec<usize> = (0..slices.len()).filter(is_heavy).collect();
         if heavy.is_empty() {
             break;
@@ -112,7 +120,7 @@ pub fn cut_group(
         slices.retain(|slice| slice.rows.start < rows);
     }
     let is_full = |last: &Slice| {
-        last.rows.end <= rows && (last.rows.end == limits.group_rows || last.weight_to_end >= GROUP_BYTES)
+        last.rows.end <= rows && (last.rows.end == limits.group_rows || last.weight_to_end >= limits.group_bytes)
     };
     let is_settled = slices.last().is_some_and(|last| is_last || is_full(last));
     Ok(is_settled.then(|| [0].into_iter().chain(slices.iter().map(|slice| slice.rows.end.min(rows))).collect()))
@@ -142,7 +150,7 @@ mod tests {
     #[test]
     fn light_rows_are_cut_by_count() {
         assert_eq!(
-            groups(Limits { group_rows: 10, page_rows: 4 }, &[1; 23], 5),
+            groups(Limits { group_rows: 10, page_rows: 4, group_bytes: GROUP_BYTES }, &[1; 23], 5),
             [vec![4, 8, 10], vec![14, 18, 20], vec![23]]
         );
     }
@@ -152,13 +160,13 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for page_rows in [7, 100, 1000, usize::MAX] {
             let weights: Vec<u64> = (0..700).map(|_| rng.u64(0..1 << 27) >> rng.u32(0..20)).collect();
-            let limits = Limits { group_rows: 300, page_rows };
+            let limits = Limits { group_rows: 300, page_rows, group_bytes: GROUP_BYTES };
             let whole = groups(limits, &weights, 700);
             assert!([1, 13, 256].iter().all(|&step| groups(limits, &weights, step) == whole));
             let ends: Vec<usize> = [0].into_iter().chain(whole.concat()).collect();
             assert!(
-                ends.windows(2)
-                    .all(|page| page[1] - page[0] == 1 || weights[page[0]..page[1]].iter().sum::<u64>() <= SLICE_BYTES)
+                ends.windows(2).all(|page| page[1] - page[0] == 1
+                    || weights[page[0]..page[1]].iter().sum::<u64>() <= limits.slice_bytes())
             );
             assert!(whole.len() > 10, "the weights are too small to end groups");
         }

@@ -9,6 +9,8 @@ mod checksum;
 mod choice;
 mod cpu;
 mod encoder;
+mod file;
+mod flight;
 mod footer;
 mod foreign;
 mod gpu;
@@ -17,14 +19,20 @@ pub mod inspect;
 mod layout;
 mod metadata;
 mod page;
+mod placed;
 pub mod read;
+mod settings;
 mod tree;
+mod waiting;
+mod workers;
 mod writer;
 
 pub use encoder::Column;
 pub use page::Codec;
 use protolane_cuda::DeviceError;
-pub use writer::{Settings, Writer};
+pub use settings::Settings;
+pub use workers::Workers;
+pub use writer::Writer;
 
 /// All of this crate's kernels.
 pub fn programs() -> [&'static protolane_cuda::Program; 3] {
@@ -48,6 +56,12 @@ pub enum WriteError {
 impl From<arrow_schema::ArrowError> for WriteError {
     fn from(error: arrow_schema::ArrowError) -> Self {
         Self::Unsupported(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for WriteError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Parquet(error.into())
     }
 }
 

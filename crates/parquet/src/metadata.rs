@@ -1,18 +1,13 @@
-//! Describes an encoded chunk for the footer and the page indexes, and hands its bytes to the `parquet` crate.
+//! Describes an encoded chunk for the footer and the page indexes.
 
-use std::io::Read;
-
-use bytes::{Buf, Bytes};
 use parquet::basic::{Compression, Encoding, PageType};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::ByteArray;
-use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     ColumnChunkMetaData, ColumnIndexBuilder, LevelHistogram, OffsetIndexBuilder, PageEncodingStats,
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
-use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::schema::types::ColumnDescPtr;
 
@@ -211,43 +206,4 @@ fn successor(mut prefix: Vec<u8>, is_text: bool) -> Option<Vec<u8>> {
     let next = std::iter::from_fn(|| prefix.pop()).find_map(|last| last.checked_add(1))?;
     prefix.push(next);
     Some(prefix)
-}
-
-/// A chunk's bytes, as the `parquet` crate takes them: once, from their start.
-pub struct Pieces(pub Vec<Bytes>);
-
-impl Length for Pieces {
-    fn len(&self) -> u64 {
-        self.0.iter().map(|piece| piece.len() as u64).sum()
-    }
-}
-
-impl ChunkReader for Pieces {
-    type T = PieceReader;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<PieceReader> {
-        match start {
-            0 => Ok(PieceReader(self.0.iter().rev().filter(|piece| !piece.is_empty()).cloned().collect())),
-            _ => Err(ParquetError::General("an encoded chunk is read from its start".into())),
-        }
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        let mut bytes = vec![0; length];
-        self.get_read(start)?.read_exact(&mut bytes)?;
-        Ok(bytes.into())
-    }
-}
-
-/// The pieces that are left, the next one last.
-pub struct PieceReader(Vec<Bytes>);
-
-impl Read for PieceReader {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let Some(piece) = self.0.last_mut() else { return Ok(0) };
-        let count = piece.len().min(buffer.len());
-        piece.copy_to_slice(&mut buffer[..count]);
-        self.0.pop_if(|piece| piece.is_empty());
-        Ok(count)
-    }
 }

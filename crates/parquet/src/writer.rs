@@ -1,4 +1,4 @@
-//! Collects batches into row groups, and writes the file.
+//! Collects batches into row groups, and has them encoded and written.
 
 use std::collections::VecDeque;
 use std::io::Write;
@@ -6,51 +6,31 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Fields, Schema, SchemaRef};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
-use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
-use protolane_cuda::Stream;
+use protolane_cuda::DeviceError;
 use rayon::prelude::*;
 
-use crate::encoder::{Batch, Encoded, Encoder, Group};
-use crate::footer::Sink;
-use crate::layout::{Cuts, GROUP_BYTES, Limits, Part, cut_group};
-use crate::tree::{Route, portable_field};
-use crate::{Codec, Column, Result, WriteError, index};
+use crate::encoder::Encoder;
+use crate::file::FileWriter;
+use crate::flight::Flight;
+use crate::layout::Part;
+use crate::tree::portable_field;
+use crate::waiting::Waiting;
+use crate::workers::Pools;
+use crate::{Column, Result, Settings, Workers, WriteError, index};
 
-/// How a file is written.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// How pages are compressed.
-    pub codec: Codec,
-    /// The most rows in a row group.
-    pub group_rows: usize,
-    /// The most rows in a page.
-    pub page_rows: usize,
-    /// Where to encode; `None` for the CPU.
-    pub stream: Option<Stream>,
-    /// For benchmarks: encode and describe each row group, and then neither fetch nor write it.
-    pub discard: bool,
-}
-
-/// Rows that wait for their row group, and the encoder's positions at their ends.
-struct Waiting {
-    part: Part<Arc<Batch>>,
-    positions: std::ops::Range<u64>,
-}
-
-/// Writes one Parquet file. Parallel work runs on the current rayon pool.
+/// Writes one Parquet file.
 pub struct Writer<W: Write + Send> {
-    file: SerializedFileWriter<Sink<W>>,
+    file: FileWriter<W>,
     /// The columns as batches have them.
     given: Fields,
-    encoder: Encoder,
-    waiting: VecDeque<Waiting>,
-    /// The total weight of `waiting`.
-    weight: u64,
-    /// The records of the decode index so far.
-    index: Vec<u8>,
+    encoder: Arc<Encoder>,
+    waiting: Waiting,
+    flights: VecDeque<Flight>,
+    pools: Pools,
+    /// The device's memory has run out, so row groups take turns.
+    is_cramped: bool,
 }
 
 impl<W: Write + Send> Writer<W> {
@@ -61,7 +41,7 @@ impl<W: Write + Send> Writer<W> {
         }
         let (given, fields) = (schema.fields().clone(), schema.fields().iter().map(portable_field).collect::<Fields>());
         let schema = index::without_pointer(Schema::new_with_metadata(fields, schema.metadata().clone()));
-        let leaves = parquet_schema(&schema)?;
+        let leaves = Arc::new(parquet_schema(&schema)?);
         let mut properties = WriterProperties::builder()
             .set_created_by(concat!("protolane version ", env!("CARGO_PKG_VERSION")).into())
             .set_compression(settings.codec.for_footer())
@@ -69,19 +49,32 @@ impl<W: Write + Send> Writer<W> {
             .set_write_batch_size(settings.page_rows.min(1000))
             .build();
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
-        let file = SerializedFileWriter::new(Sink::new(sink), leaves.root_schema_ptr(), Arc::new(properties))?;
+        let properties = Arc::new(properties);
+        let file = FileWriter::new(sink, leaves.clone(), properties.clone(), settings.metadata_bytes())?;
+        let on_cpu = Encoder::new(&leaves, properties, schema, Settings { stream: None, ..settings.clone() })?;
+        let encoder = match settings.stream.as_ref().map(|stream| on_cpu.on(Some(stream))) {
+            Some(Err(error)) if settings.may_leave_gpu && is_out_of_memory(&error) => on_cpu,
+            on_gpu => on_gpu.unwrap_or(Ok(on_cpu))?,
+        };
         Ok(Self {
-            encoder: Encoder::new(&file, schema, settings)?,
             file,
             given,
-            waiting: VecDeque::new(),
-            weight: 0,
-            index: Vec::new(),
+            encoder: Arc::new(encoder),
+            pools: Pools::default(),
+            waiting: Waiting::default(),
+            flights: VecDeque::new(),
+            is_cramped: false,
         })
+    }
+
+    /// Whether pages are encoded on a GPU.
+    pub fn is_on_gpu(&self) -> bool {
+        self.encoder.gpu.is_some()
     }
 
     /// Adds rows. `columns` must have the schema's types and equal lengths.
     pub fn write(&mut self, columns: &[Column]) -> Result<()> {
+        const MOST_WAITING_BATCHES: usize = 1 << 10;
         let (fields, rows) = (&self.given, columns.first().map_or(0, |column| column.shape().1));
         if columns.len() != fields.len()
             || columns.iter().zip(fields).any(|(column, field)| column.shape() != (field.data_type(), rows))
@@ -94,122 +87,96 @@ impl<W: Write + Send> Writer<W> {
         let portable = columns.iter().zip(self.encoder.schema.fields()).map(|(column, field)| {
             if column.shape().0 == field.data_type() { Ok(column.clone()) } else { column.in_portable_type(field) }
         });
-        let batch = Arc::new(self.encoder.prepare(&portable.collect::<Result<Vec<_>>>()?)?);
-        let ends = self.encoder.positions(&[(&batch, 0), (&batch, rows)])?;
-        self.weight += ends[1] - ends[0];
-        self.waiting.push_back(Waiting { part: Part { batch, rows: 0..rows }, positions: ends[0]..ends[1] });
-        // Small row groups wait for each other, to be encoded side by side.
-        const MOST_WAITING_BATCHES: usize = 1 << 10;
-        let is_enough = self.weight >= GROUP_BYTES * self.groups_on_gpu().unwrap_or(1) as u64;
-        if is_enough || self.waiting.len().is_multiple_of(MOST_WAITING_BATCHES) { self.flush(false) } else { Ok(()) }
+        let portable = portable.collect::<Result<Vec<_>>>()?;
+        self.with_room(|Self { encoder, waiting, .. }| {
+            waiting.push(encoder, Part { batch: Arc::new(encoder.prepare(&portable)?), rows: 0..rows })
+        })?;
+        // Unless they can go to the background, small row groups wait for each other, to be encoded side by side.
+        let limits = self.encoder.settings.limits();
+        let is_enough = self.waiting.weight >= limits.group_bytes
+            || self.waiting.rows >= limits.group_rows
+                && (self.is_on_gpu() || !matches!(self.encoder.settings.workers, Workers::Current))
+            || self.waiting.parts().len().is_multiple_of(MOST_WAITING_BATCHES);
+        self.with_room(|writer| if is_enough { writer.flush(false) } else { writer.land_if_finished() })
     }
 
-    /// Writes the remaining rows and the footer, and gives the sink back.
-    pub fn finish(mut self) -> Result<W> {
-        self.flush(true)?;
-        let (stored, pointer) = index::seal(&self.index, self.file.bytes_written() as u64)?;
-        self.file.write_all(&stored).map_err(ParquetError::from)?;
-        self.file.append_key_value_metadata(pointer);
-        self.file.flush().map_err(ParquetError::from)?;
-        self.file.inner_mut().hold_back();
-        let routes = self.encoder.tree.routes.iter().zip(&self.encoder.leaf_counts);
-        let is_native: Vec<bool> =
-            routes.flat_map(|(route, &leaves)| vec![matches!(route, Route::Native(_)); leaves]).collect();
-        Ok(self.file.into_inner()?.finish(&is_native).map_err(ParquetError::from)?)
+    /// Writes the remaining rows and the footer, and gives the sink back, with whether a GPU encoded to the end.
+    pub fn finish(mut self) -> Result<(W, bool)> {
+        self.with_room(|writer| writer.flush(true))?;
+        let is_on_gpu = self.is_on_gpu();
+        let finish = || self.file.finish(&self.encoder);
+        let sink = if let Workers::Shared(Some(pool)) = &self.encoder.settings.workers {
+            pool.install(finish)
+        } else {
+            finish()
+        };
+        Ok((sink?, is_on_gpu))
     }
 
-    /// How many full row groups a GPU takes at once, so that one's kernels run while the host plans another's.
-    fn groups_on_gpu(&self) -> Option<usize> {
-        const MOST: usize = 4;
-        const DEVICE_BYTES_EACH: usize = 16 << 30;
-        let room = self.encoder.gpu.as_ref()?.stream.total_memory() / DEVICE_BYTES_EACH;
-        Some(room.clamp(1, MOST.min(rayon::current_num_threads())))
-    }
-
-    /// Writes every row group that is settled.
-    fn flush(&mut self, is_last: bool) -> Result<()> {
-        let side_by_side = self.groups_on_gpu().unwrap_or_else(rayon::current_num_threads);
-        loop {
-            let groups = std::iter::from_fn(|| self.next_group(is_last).transpose())
-                .take(side_by_side)
-                .collect::<Result<Vec<_>>>()?;
-            if groups.is_empty() {
-                return Ok(());
-            }
-            let first = self.file.flushed_row_groups().len();
-            let encode = |(index, group)| self.encoder.encode(&group, first + index);
-            for encoded in groups.into_par_iter().enumerate().map(encode).collect::<Result<Vec<_>>>()? {
-                self.append(encoded)?;
-            }
+    /// Runs a step that can be repeated. If the device's memory runs out, row groups take turns, and then go to the CPU.
+    fn with_room(&mut self, step: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
+        let mut outcome = step(self);
+        if outcome.as_ref().is_err_and(is_out_of_memory) && !self.is_cramped {
+            self.is_cramped = true;
+            outcome = self.start_over(self.encoder.clone()).and_then(|()| self.flush(false)).and_then(|()| step(self));
         }
+        if outcome.as_ref().is_err_and(is_out_of_memory) && self.encoder.settings.may_leave_gpu {
+            outcome = self.start_over(Arc::new(self.encoder.on(None)?)).and_then(|()| step(self));
+        }
+        outcome
     }
 
-    fn next_group(&mut self, is_last: bool) -> Result<Option<Group>> {
-        let limits =
-            Limits { group_rows: self.encoder.settings.group_rows, page_rows: self.encoder.settings.page_rows };
-        let rows = self.waiting.iter().map(|waiting| waiting.part.rows.len()).sum();
-        let Some(cuts) = cut_group(limits, rows, is_last, |probes| self.weigh(probes))? else { return Ok(None) };
-        let (mut left, mut parts) = (cuts[cuts.len() - 1], Vec::new());
-        while let Some(Waiting { mut part, positions }) = self.waiting.pop_front_if(|_| left > 0) {
-            self.weight -= positions.end - positions.start;
-            if part.rows.len() > left {
-                let rest = Part { batch: part.batch.clone(), rows: part.rows.start + left..part.rows.end };
-                let start = self.encoder.positions(&[(&rest.batch, rest.rows.start)])?[0];
-                self.weight += positions.end - start;
-                part.rows.end = rest.rows.start;
-                self.waiting.push_front(Waiting { part: rest, positions: start..positions.end });
-            }
-            left -= part.rows.len();
-            parts.push(part);
+    /// Makes all rows that are not written yet wait again, for `encoder`.
+    fn start_over(&mut self, encoder: Arc<Encoder>) -> Result<()> {
+        self.flights.iter_mut().for_each(Flight::abandon);
+        let mut waiting = Waiting::default();
+        for part in self.flights.iter().flat_map(|flight| &flight.group.parts).chain(self.waiting.parts()) {
+            let batch = if encoder.gpu.is_some() { part.batch.clone() } else { self.encoder.to_host(&part.batch)? };
+            waiting.push(&encoder, Part { batch, rows: part.rows.clone() })?;
         }
-        Ok(Some(Group { parts, cuts: Cuts::new(&cuts) }))
-    }
-
-    /// The weight of the first `n` waiting rows, for each of the ascending `counts`.
-    fn weigh(&self, counts: &[usize]) -> Result<Vec<u64>> {
-        let (mut at, mut rows_before, mut weight_before) = (0, 0, 0);
-        let (mut probes, mut bases) = (Vec::new(), Vec::new());
-        for &count in counts {
-            while count > rows_before + self.waiting[at].part.rows.len() {
-                rows_before += self.waiting[at].part.rows.len();
-                weight_before += self.waiting[at].positions.end - self.waiting[at].positions.start;
-                at += 1;
-            }
-            let Waiting { part, positions } = &self.waiting[at];
-            probes.push((&*part.batch, part.rows.start + count - rows_before));
-            bases.push((weight_before, positions.start));
-        }
-        Ok(self
-            .encoder
-            .positions(&probes)?
-            .into_iter()
-            .zip(bases)
-            .map(|(position, (before, start))| before + position - start)
-            .collect())
-    }
-
-    fn append(&mut self, Encoded { native, foreign, index }: Encoded) -> Result<()> {
-        if self.encoder.settings.discard {
-            return Ok(());
-        }
-        self.index.extend(index);
-        let (mut native, mut foreign, mut group) =
-            (native.into_iter(), foreign.into_iter(), self.file.next_row_group()?);
-        for (route, &leaves) in self.encoder.tree.routes.iter().zip(&self.encoder.leaf_counts) {
-            match route {
-                Route::Native(_) => native.by_ref().take(leaves).try_for_each(|(bytes, described, record)| {
-                    self.index.extend(record);
-                    group.append_column(&bytes, described)
-                })?,
-                Route::Foreign => {
-                    self.index.extend(std::iter::repeat_n(index::UNDESCRIBED, leaves));
-                    foreign.next().into_iter().flatten().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?
-                }
-            }
-        }
-        group.close()?;
+        (self.encoder, self.waiting, self.flights) = (encoder, waiting, VecDeque::new());
         Ok(())
     }
+
+    /// Starts every row group that is settled.
+    fn flush(&mut self, is_last: bool) -> Result<()> {
+        while let Some(group) = self.waiting.next_group(&self.encoder, is_last)? {
+            let at_once = if self.is_cramped { 1 } else { self.encoder.settings.groups_at_once(group.weight) };
+            let mut flight = Flight::new(group, self.file.groups() + self.flights.len());
+            let is_only = is_last && flight.ordinal == 0 && self.waiting.rows == 0;
+            // The only row group of a small file is not worth starting threads for.
+            if !(is_only && (self.is_on_gpu() || matches!(self.encoder.settings.workers, Workers::Own(_)))) {
+                self.pools.start(&self.encoder, &mut flight);
+            }
+            self.flights.push_back(flight);
+            while self.flights.len() >= at_once {
+                self.land()?;
+            }
+        }
+        while self.flights.back().is_some_and(|last| is_last || !last.has_begun()) {
+            self.land()?;
+        }
+        Ok(())
+    }
+
+    /// One at a time, so that new rows keep the encoders busy meanwhile.
+    fn land_if_finished(&mut self) -> Result<()> {
+        if self.flights.front_mut().is_some_and(Flight::has_landed) { self.land() } else { Ok(()) }
+    }
+
+    /// Writes the oldest row group. If it could not be encoded, it stays.
+    fn land(&mut self) -> Result<()> {
+        if !self.flights[0].has_begun() {
+            self.flights.par_iter_mut().for_each(|flight| flight.run(&self.encoder));
+        }
+        let encoded = self.flights[0].take(&self.encoder)?;
+        self.flights.pop_front();
+        self.file.append(&self.encoder, encoded)
+    }
+}
+
+fn is_out_of_memory(error: &WriteError) -> bool {
+    matches!(error, WriteError::Device(DeviceError::OutOfMemory(_)))
 }
 
 fn parquet_schema(schema: &SchemaRef) -> Result<SchemaDescriptor> {

@@ -5,17 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{Array, StructArray};
-use protolane_cuda::{DeviceArray, Stream};
-use protolane_decode::gpu::GpuRows;
+use protolane_cuda::{DeviceArray, DeviceError, Stream};
+use protolane_decode::gpu::{GpuRows, Staged};
 use protolane_decode::{DecodeError, Decoded, HostRows};
 use rayon::prelude::*;
 
 use crate::decoder::OnGpu;
 use crate::error::{IntoError, Public};
+use crate::uploads::Uploads;
 use crate::{Decoder, Device, Gpu, GpuArray, Result, Stats};
 
-/// How many batches each thread is given at a time.
-const BATCHES_PER_THREAD: usize = 4;
+/// Under [`Device::Auto`], the CPU takes over when a GPU has no room for this many rows.
+const FEWEST_GPU_ROWS: usize = 1024;
 
 /// Some consecutive input rows, decoded.
 #[derive(Clone, Debug)]
@@ -112,7 +113,8 @@ enum Source {
     Cpu(HostRows),
     Gpu {
         on_gpu: Arc<OnGpu>,
-        rows: GpuRows,
+        rows: Arc<GpuRows>,
+        uploads: Uploads,
         /// The rows belong to another stream, which could free them while ours still reads.
         is_foreign: bool,
     },
@@ -134,10 +136,12 @@ impl Batcher {
     }
 
     pub fn gpu(decoder: &Decoder, on_gpu: Arc<OnGpu>, rows: GpuRows, is_foreign: bool) -> Self {
+        let rows = Arc::new(rows);
+        let uploads = Uploads::start(decoder, &on_gpu, &rows);
         Self {
             decoder: decoder.clone(),
             unplanned: 0..rows.len(),
-            source: Source::Gpu { on_gpu, rows, is_foreign },
+            source: Source::Gpu { on_gpu, rows, uploads, is_foreign },
             queue: VecDeque::new(),
         }
     }
@@ -149,10 +153,7 @@ impl Batcher {
 
     /// Decodes the first batch in the queue and, on the CPU, some that follow it.
     fn work(&mut self) {
-        let window = match (&self.source, self.decoder.threads()) {
-            (Source::Cpu(_), threads @ 2..) => threads * BATCHES_PER_THREAD,
-            _ => 1,
-        };
+        let window = if matches!(self.source, Source::Cpu(_)) { self.decoder.0.batches_at_once } else { 1 };
         while self.queue.len() < window && !self.unplanned.is_empty() {
             let input = match &self.source {
                 Source::Cpu(rows) => self.decoder.0.cpu.next_batch(rows, self.unplanned.start),
@@ -161,13 +162,32 @@ impl Batcher {
             self.unplanned.start = input.end;
             self.queue.push_back((input, None));
         }
+        let uploaded = match (&mut self.source, self.queue.front()) {
+            (Source::Gpu { uploads, .. }, Some(work)) => uploads.take(&work.0),
+            _ => None,
+        };
         let (decoder, source) = (&self.decoder, &self.source);
         let mut pending: Vec<&mut Work> = self.queue.iter_mut().take(window).filter(|work| work.1.is_none()).collect();
-        let run = |work: &mut &mut Work| work.1 = Some(source.decode(decoder, work.0.clone()));
+        let run = |work: &mut &mut Work| work.1 = Some(source.decode(decoder, work.0.clone(), uploaded.as_ref()));
         match (&mut pending[..], source) {
             ([only], Source::Cpu(_)) => run(only),
             _ => decoder.install(|| pending.par_iter_mut().with_max_len(1).for_each(run)),
         }
+    }
+
+    fn split(&mut self, input: Range<usize>) {
+        let middle = input.start + input.len() / 2;
+        self.queue.push_front((middle..input.end, None));
+        self.queue.push_front((input.start..middle, None));
+    }
+
+    /// Leaves the rows from `start` to the CPU, if that is allowed.
+    fn leave_gpu(&mut self, start: usize) -> bool {
+        let Source::Gpu { on_gpu, rows, .. } = &self.source else { return false };
+        let on_host = self.decoder.may_leave_gpu().then(|| rows.on_host(&on_gpu.gpu.0).ok()).flatten();
+        let Some(rows) = on_host.cloned() else { return false };
+        *self = Self { unplanned: start..self.unplanned.end, ..Self::cpu(&self.decoder, rows) };
+        true
     }
 }
 
@@ -180,10 +200,12 @@ impl Iterator for Batcher {
                 self.work();
             }
             match self.queue.pop_front()? {
-                (input, Some(Err(DecodeError::TooLarge(_)))) if input.len() > 1 => {
-                    let middle = input.start + input.len() / 2;
-                    self.queue.push_front((middle..input.end, None));
-                    self.queue.push_front((input.start..middle, None));
+                (input, Some(Err(DecodeError::Device(DeviceError::OutOfMemory(_)))))
+                    if input.len() <= FEWEST_GPU_ROWS && self.leave_gpu(input.start) => {}
+                (input, Some(Err(DecodeError::TooLarge(_) | DecodeError::Device(DeviceError::OutOfMemory(_)))))
+                    if input.len() > 1 =>
+                {
+                    self.split(input)
                 }
                 (_, outcome) => {
                     let note = self.decoder.0.plan.failure_note;
@@ -197,17 +219,25 @@ impl Iterator for Batcher {
 }
 
 impl Source {
-    fn decode(&self, decoder: &Decoder, input: Range<usize>) -> std::result::Result<Batch<Columns>, DecodeError> {
+    fn decode(
+        &self,
+        decoder: &Decoder,
+        input: Range<usize>,
+        uploaded: Option<&Staged>,
+    ) -> std::result::Result<Batch<Columns>, DecodeError> {
         match self {
             Self::Cpu(rows) => Ok(batch(
                 decoder.0.cpu.decode(rows, input)?,
                 |rows| (rows.len(), Columns::Host(rows)),
                 Stats::default(),
             )),
-            Self::Gpu { on_gpu, rows, is_foreign } => {
+            Self::Gpu { on_gpu, rows, is_foreign, .. } => {
                 let stream = on_gpu.gpu.0.metered();
-                let decoded = on_gpu.decoder.decode(&stream, rows, input);
-                if *is_foreign {
+                let decoded = match uploaded {
+                    Some(staged) => on_gpu.decoder.decode_staged(&stream, rows, staged, input),
+                    None => on_gpu.decoder.decode(&stream, rows, input),
+                };
+                if *is_foreign || uploaded.is_some() {
                     stream.wait()?;
                 }
                 let (usage, device) = (stream.usage(), Device::Gpu(stream.device()));

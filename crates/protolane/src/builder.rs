@@ -106,7 +106,7 @@ impl DecoderBuilder {
         self
     }
 
-    /// Decodes on this GPU, and queues all work on its stream.
+    /// Decodes on this GPU, in the order of its stream.
     pub fn gpu(mut self, gpu: Gpu) -> Self {
         (self.device, self.gpu) = (Device::Gpu(gpu.ordinal()), Some(gpu));
         self

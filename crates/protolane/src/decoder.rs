@@ -13,10 +13,33 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::batches::Batcher;
 use crate::error::Public;
+use crate::memory::MemoryLimit;
 use crate::{BadRow, Batches, DecoderBuilder, Device, Engine, Error, Gpu, GpuArray, OnError, Result, Schema};
 
-/// Under [`Device::Auto`], host data goes to a GPU when each thread would have more than this to decode.
-const GPU_BYTES_PER_THREAD: u64 = 1 << 30;
+/// How many batches each thread is given at a time.
+const BATCHES_PER_THREAD: usize = 4;
+
+/// What is done with rows from the host.
+#[derive(Clone, Copy)]
+pub(crate) enum Job {
+    /// Their columns come back to the host.
+    Decode,
+    /// Their columns go on to the Parquet writer.
+    Convert,
+}
+
+impl Job {
+    /// Whether a GPU is faster, start-up included, when each thread would have this much to do.
+    pub fn repays_gpu(self, bytes_per_thread: u64) -> bool {
+        let least: u64 = match self {
+            Self::Decode => 1 << 30,
+            Self::Convert => 96 << 20,
+        };
+        // Compiling the kernels takes about this many times as long as starting.
+        const COMPILING: u64 = 20;
+        bytes_per_thread > least * COMPILING || bytes_per_thread > least && protolane_cuda::has_cached_kernels()
+    }
+}
 
 /// Serialized messages, one to a row: a binary, large binary or binary view array, or a list of bytes.
 #[derive(Clone, Copy, Debug)]
@@ -54,11 +77,13 @@ pub struct Decoder(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub plan: Arc<Plan>,
     pub cpu: CpuDecoder,
-    device: Device,
-    gpu: OnceLock<Result<Arc<OnGpu>>>,
-    gpu_memory: Option<usize>,
+    /// How many batches the CPU decodes side by side.
+    pub batches_at_once: usize,
     /// `None` for the global pool.
-    pool: Option<ThreadPool>,
+    pub pool: Option<Arc<ThreadPool>>,
+    options: DecoderBuilder,
+    memory: Option<MemoryLimit>,
+    gpu: OnceLock<Result<Arc<OnGpu>>>,
 }
 
 #[derive(Debug)]
@@ -85,9 +110,22 @@ impl Decoder {
     pub(crate) fn new(plan: Plan, builder: DecoderBuilder) -> Result<Self> {
         let pool = builder.threads.map(|threads| match threads {
             0 => Err(Error::usage("the number of threads must be at least 1")),
-            _ => ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::usage),
+            _ => ThreadPoolBuilder::new().num_threads(threads).build().map(Arc::new).map_err(Error::usage),
         });
-        let (plan, pool) = (Arc::new(plan), pool.transpose()?);
+        Self::assemble(Arc::new(plan), pool.transpose()?, builder, None)
+    }
+
+    /// The same decoder, within its share of `memory`.
+    pub(crate) fn within(&self, memory: MemoryLimit) -> Result<Self> {
+        Self::assemble(self.0.plan.clone(), self.0.pool.clone(), self.0.options.clone(), Some(memory))
+    }
+
+    fn assemble(
+        plan: Arc<Plan>,
+        pool: Option<Arc<ThreadPool>>,
+        builder: DecoderBuilder,
+        memory: Option<MemoryLimit>,
+    ) -> Result<Self> {
         let compile = match builder.engine {
             Engine::Table => Compile::Never,
             Engine::Compiled => Compile::Always(Settings::new(Backend::Native)),
@@ -95,19 +133,19 @@ impl Decoder {
         };
         let mut cpu = CpuDecoder::new(plan.clone(), compile);
         cpu.batch_input_bytes = builder.batch_bytes.unwrap_or(cpu.batch_input_bytes);
+        let threads = pool.as_deref().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads);
+        let mut batches_at_once = if threads > 1 { threads * BATCHES_PER_THREAD } else { 1 };
+        if let Some(memory) = memory {
+            (cpu.batch_bytes, cpu.row_bytes) = (memory.for_batch(batches_at_once), memory.for_decoding());
+            batches_at_once = batches_at_once.min(memory.for_decoding() / cpu.batch_bytes);
+        }
         if builder.engine == Engine::Compiled {
             cpu.prepare().public()?;
         }
-        let decoder = Self(Arc::new(Shared {
-            cpu,
-            plan,
-            device: builder.device,
-            gpu: OnceLock::new(),
-            gpu_memory: builder.gpu_memory,
-            pool,
-        }));
-        if let Device::Gpu(_) = builder.device {
-            decoder.on_gpu(builder.gpu.as_ref())?;
+        let decoder =
+            Self(Arc::new(Shared { cpu, plan, batches_at_once, pool, options: builder, memory, gpu: OnceLock::new() }));
+        if let Device::Gpu(_) = decoder.device() {
+            decoder.on_gpu(decoder.0.options.gpu.as_ref())?;
         }
         Ok(decoder)
     }
@@ -135,8 +173,12 @@ impl Decoder {
     pub fn decode<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<Batches<StructArray>> {
         let rows = rows.into();
         let gpu = match rows {
-            Rows::Host(array) => self.gpu_for(array.to_data().get_slice_memory_size().unwrap_or(0) as u64)?,
-            Rows::Gpu(_) if self.0.device == Device::Cpu => None,
+            Rows::Host(array) => {
+                let bytes = array.to_data().get_slice_memory_size().unwrap_or(0) as u64;
+                self.0.cpu.expect(bytes);
+                self.gpu_for(Job::Decode, bytes)?
+            }
+            Rows::Gpu(_) if self.device() == Device::Cpu => None,
             Rows::Gpu(array) => Some(self.on_gpu(Some(&array.gpu))?),
         };
         Ok(Batches::on_host(self.batcher(rows, gpu)?))
@@ -147,7 +189,7 @@ impl Decoder {
         let rows = rows.into();
         let on_gpu = self.on_gpu(if let Rows::Gpu(array) = rows { Some(&array.gpu) } else { None })?;
         let gpu = on_gpu.gpu.clone();
-        Ok(Batches::on_gpu(self.batcher(rows, Some(on_gpu).filter(|_| self.0.device != Device::Cpu))?, gpu))
+        Ok(Batches::on_gpu(self.batcher(rows, Some(on_gpu).filter(|_| self.device() != Device::Cpu))?, gpu))
     }
 
     /// What is wrong with one serialized message, if anything. The result's row number is 0.
@@ -155,25 +197,38 @@ impl Decoder {
         reference::explain(&self.0.plan, row).map(|fault| BadRow::new(0, fault))
     }
 
-    /// The GPU to use for this many bytes of host data, if any. The CPU decoder learns to expect them.
-    pub(crate) fn gpu_for(&self, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
-        self.0.cpu.expect(bytes);
-        match self.0.device {
+    /// The GPU to use for this many bytes of host data, if any.
+    pub(crate) fn gpu_for(&self, job: Job, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
+        match self.device() {
             Device::Gpu(_) => self.on_gpu(None).map(Some),
-            Device::Auto if bytes / self.threads() as u64 > GPU_BYTES_PER_THREAD => Ok(self.on_gpu(None).ok()),
+            _ if self.prefers_gpu(job, bytes) => Ok(self.on_gpu(None).ok()),
             _ => Ok(None),
         }
     }
 
+    /// Whether [`Device::Auto`] would look for a GPU.
+    pub(crate) fn prefers_gpu(&self, job: Job, bytes: u64) -> bool {
+        let has_room = self.0.memory.is_none_or(|memory| memory.0 >= MemoryLimit::LEAST_FOR_GPU);
+        self.device() == Device::Auto && has_room && job.repays_gpu(bytes / self.threads() as u64)
+    }
+
     /// The decoder's GPU. The first call settles which: `preferred`, if that is given.
-    fn on_gpu(&self, preferred: Option<&Gpu>) -> Result<Arc<OnGpu>> {
+    pub(crate) fn on_gpu(&self, preferred: Option<&Gpu>) -> Result<Arc<OnGpu>> {
         let open = || {
-            let ordinal = if let Device::Gpu(ordinal) = self.0.device { ordinal } else { 0 };
+            let ordinal = if let Device::Gpu(ordinal) = self.device() { ordinal } else { 0 };
 
             let gpu = preferred.cloned().map_or_else(|| Gpu::open(ordinal), Ok)?;
+            let gpu = self.0.memory.iter().fold(gpu, |gpu, memory| Gpu(gpu.0.limited(memory.0)));
             let mut decoder = GpuDecoder::new(self.0.plan.clone(), &gpu.0).public()?;
-            // The uploaded rows take up to an eighth as much again.
-            decoder.batch_bytes = self.0.gpu_memory.map_or(decoder.batch_bytes, |bytes| bytes / 9 * 8);
+            // The uploaded rows of this batch and the next take up to a quarter as much again.
+            decoder.batch_bytes = self
+                .0
+                .memory
+                .map(MemoryLimit::for_decoding)
+                .into_iter()
+                .chain(self.0.options.gpu_memory)
+                .min()
+                .map_or(decoder.batch_bytes, |bytes| bytes / 10 * 8);
             Ok(Arc::new(OnGpu { decoder, gpu }))
         };
         self.0.gpu.get_or_init(open).clone()
@@ -200,8 +255,16 @@ impl Decoder {
         }
     }
 
+    pub(crate) fn device(&self) -> Device {
+        self.0.options.device
+    }
+
+    pub(crate) fn may_leave_gpu(&self) -> bool {
+        self.device() == Device::Auto
+    }
+
     pub(crate) fn threads(&self) -> usize {
-        self.0.pool.as_ref().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
+        self.0.pool.as_deref().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
     }
 
     /// Runs `work`, so that its parallel parts use the decoder's threads.

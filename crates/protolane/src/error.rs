@@ -148,6 +148,8 @@ impl IntoError for DeviceError {
     fn into_error(self) -> Error {
         match self {
             Self::Unavailable(why) => Error::new(ErrorKind::NoGpu, format!("no GPU is usable: {why}")),
+            Self::OutOfMemory(_) => Error::new(ErrorKind::Gpu, self)
+                .with_hint(Some("--select and --row-group-rows need less memory; --device auto goes on with the CPU")),
             _ => Error::new(ErrorKind::Gpu, self),
         }
     }

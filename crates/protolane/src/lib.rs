@@ -38,6 +38,7 @@ mod decoder;
 mod encoder;
 mod error;
 mod gpu;
+mod memory;
 mod output;
 mod parquet;
 mod scan;
@@ -45,6 +46,7 @@ mod schema;
 mod stats;
 #[cfg(test)]
 mod tests;
+mod uploads;
 
 pub use batches::{Batch, Batches};
 pub use builder::DecoderBuilder;

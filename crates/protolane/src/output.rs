@@ -8,9 +8,10 @@ use arrow_ipc::writer::FileWriter;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use protolane_cuda::Stream;
 use protolane_io::{AtomicFile, IoError, write_json_lines};
-use protolane_parquet::{Column, WriteError, Writer};
+use protolane_parquet::{Column, Settings, Workers, WriteError, Writer};
 
 use crate::error::{IntoError, Public};
+use crate::memory::MemoryLimit;
 use crate::{Error, Gpu, ParquetOptions, Result};
 
 /// A file to write: `.parquet`, `.arrow` (an IPC file) or `.jsonl`, by its extension in any letter case.
@@ -48,14 +49,29 @@ impl Output {
         &self.path
     }
 
+    fn extension(&self) -> String {
+        self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    }
+
+    /// Whether a GPU could write it.
+    pub(crate) fn suits_gpu(&self) -> bool {
+        self.extension() == "parquet" && self.parquet.allows_gpu()
+    }
+
     /// `decoding` is the GPU that the columns will come from, if any.
-    pub(crate) fn create(&self, schema: SchemaRef, decoding: Option<&Gpu>) -> Result<Sink> {
+    pub(crate) fn create(
+        &self,
+        schema: SchemaRef,
+        decoding: Option<&Gpu>,
+        workers: Workers,
+        memory: Option<MemoryLimit>,
+    ) -> Result<Sink> {
         let name = self.path.display().to_string();
         let file = || AtomicFile::create(&self.path, self.replace).public();
-        let (format, stream) = match self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str()
-        {
+        let (format, stream) = match self.extension().as_str() {
             "parquet" => {
-                let settings = self.parquet.settings(decoding)?;
+                let memory = memory.map(MemoryLimit::for_writing);
+                let settings = Settings { workers, memory, ..self.parquet.settings(decoding)? };
                 let stream = settings.stream.clone();
                 (
                     Format::Parquet(Box::new(
@@ -112,6 +128,14 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    /// What its columns take in host memory.
+    pub fn host_bytes(&self) -> usize {
+        self.columns
+            .iter()
+            .map(|column| if let Column::Host(array) = column { array.get_array_memory_size() } else { 0 })
+            .sum()
+    }
+
     /// The rows in host memory, with the types of `schema`.
     pub fn into_batch(self, schema: &SchemaRef) -> Result<RecordBatch> {
         let columns =
@@ -141,6 +165,10 @@ enum Format {
 }
 
 impl Sink {
+    pub fn is_parquet(&self) -> bool {
+        matches!(self.format, Format::Parquet(_))
+    }
+
     pub fn write(&mut self, table: Table) -> Result<()> {
         let name = &self.name;
         match &mut self.format {
@@ -154,12 +182,14 @@ impl Sink {
         }
     }
 
-    /// The complete file, still to be committed.
-    pub fn finish(self) -> Result<AtomicFile> {
+    /// The complete file, still to be committed, and whether a GPU wrote it to its end.
+    pub fn finish(self) -> Result<(AtomicFile, bool)> {
         match self.format {
             Format::Parquet(writer) => writer.finish().map_err(|error| in_file(&self.name, error)),
-            Format::Arrow(writer) => writer.into_inner().map_err(|error| IoError::file(&self.name, error)).public(),
-            Format::Json(file, _) => Ok(file),
+            Format::Arrow(writer) => {
+                Ok((writer.into_inner().map_err(|error| IoError::file(&self.name, error)).public()?, false))
+            }
+            Format::Json(file, _) => Ok((file, false)),
         }
     }
 }

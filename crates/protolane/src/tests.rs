@@ -201,3 +201,48 @@ fn device_arrays_cross_the_c_interface_without_a_copy() {
     let decoded = lend(decoder.decode_to_gpu(&rows).unwrap().next().unwrap().unwrap().into_rows());
     assert_eq!(decoded.to_host().unwrap().as_struct(), &decode_all(&decoder, &host)[0]);
 }
+
+/// A decoder whose GPU has only this much memory.
+fn cramped(device: Device, bytes: usize) -> (Decoder, Gpu) {
+    let (gpu, builder) = (Gpu(Stream::for_tests().limited(bytes)), builder(NUMBERED).gpu_memory(1 << 30));
+    (DecoderBuilder { device, gpu: Some(gpu.clone()), ..builder }.build().unwrap(), gpu)
+}
+
+#[test]
+fn a_gpu_that_runs_out_of_memory_takes_smaller_batches_and_then_gives_up() {
+    let mut rows = numbered(4000, 200);
+    let (decoder, _) = cramped(Device::Gpu(0), 600 << 10);
+    let batches = decode_all(&decoder, &BinaryArray::from_iter_values(&rows));
+    assert!(batches.len() > 2);
+    assert_eq!(numbers(batches), Vec::from_iter(0..4000));
+
+    rows[3000] = numbered(3001, 0).remove(3000).into_iter().chain(delimited(0x12, &[b'x'; 1 << 20])).collect();
+    let rows = BinaryArray::from_iter_values(&rows);
+    let error = decoder.decode(&rows).unwrap().find_map(Result::err).unwrap();
+    assert!(error.kind() == ErrorKind::Gpu && error.to_string().contains("no room"), "{error}");
+
+    let (decoder, gpu) = cramped(Device::Auto, 600 << 10);
+    let on_gpu = decoder.on_gpu(Some(&gpu)).unwrap();
+    let batches: Vec<_> =
+        Batches::on_host(decoder.batcher((&rows).into(), Some(on_gpu)).unwrap()).map(Result::unwrap).collect();
+    assert_eq!(
+        [&batches[0], &batches[batches.len() - 1]].map(|batch| batch.stats().device),
+        [Device::Gpu(0), Device::Cpu]
+    );
+    assert_eq!(numbers(batches.into_iter().map(Batch::into_rows)), Vec::from_iter(0..4000));
+}
+
+#[test]
+fn scans_on_every_thread_of_the_global_pool_do_not_wait_for_each_other() {
+    let (folder, decoder) = (tempfile::tempdir().unwrap(), builder(NUMBERED).build().unwrap());
+    let (input, mut framed) = (folder.path().join("in.bin"), Vec::new());
+    numbered(5000, 1000)
+        .iter()
+        .for_each(|row| protolane_io::write_record(Framing::Delimited, row, &mut framed).unwrap());
+    std::fs::write(&input, framed).unwrap();
+    let rows = rayon::broadcast(|thread| {
+        let output = Output::new(folder.path().join(format!("{}.parquet", thread.index())));
+        Scan::builder([&input]).decoder(decoder.clone()).open().unwrap().write_to(&output).unwrap().rows
+    });
+    assert_eq!(rows, vec![5000; rayon::current_num_threads()]);
+}

@@ -6,6 +6,7 @@ mod nvrtc;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use device::Device;
@@ -15,6 +16,12 @@ pub use nvrtc::{compile, look_for_nvrtc_in};
 use crate::backend::Backend;
 use crate::staging::Staging;
 use crate::{DeviceError, Kernel, Result};
+
+/// Whether any kernels have been compiled and kept. This does not start the driver.
+pub fn has_cached_kernels() -> bool {
+    let entries = cache::folder().and_then(|folder| folder.read_dir().ok());
+    entries.into_iter().flatten().flatten().any(|entry| entry.path().extension().is_some_and(|own| own == "kernel"))
+}
 
 fn check(call: &str, status: CUresult) -> Result<()> {
     status.result().map_err(|error| {
@@ -63,6 +70,10 @@ impl Backend for Cuda {
 
     fn total_memory(&self) -> usize {
         self.device.info.memory
+    }
+
+    fn sibling(&self) -> Result<Option<Arc<dyn Backend>>> {
+        self.owns_stream.then(|| Ok(Arc::new(Self::open(self.device(), None)?) as _)).transpose()
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {

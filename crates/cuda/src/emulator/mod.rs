@@ -5,7 +5,7 @@
 use std::alloc::{Layout, alloc, dealloc};
 use std::collections::HashMap;
 use std::process::Command;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::{ptr, slice};
 
 use libloading::Library;
@@ -57,6 +57,10 @@ impl Backend for Emulator {
 
     fn total_memory(&self) -> usize {
         MEMORY
+    }
+
+    fn sibling(&self) -> Result<Option<Arc<dyn Backend>>> {
+        Ok(Some(Arc::new(Self)))
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {

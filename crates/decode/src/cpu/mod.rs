@@ -35,9 +35,9 @@ use crate::{Counts, DecodeError, Decoded, HostRows, Result, reference};
 const INPUT_BYTES_PER_FIELD: usize = 4 << 10;
 const INPUT_BYTES: Range<usize> = 512 << 10..8 << 20;
 const MOST_ROWS: usize = 1 << 16;
-/// A batch whose columns pass this size is split.
-const BATCH_BYTES: usize = 128 << 20;
-/// One row whose columns pass this size is refused.
+/// By default, a batch whose columns pass this size is split.
+pub const BATCH_BYTES: usize = 128 << 20;
+/// By default, one row whose columns pass this size is refused.
 const ROW_BYTES: usize = 8 << 30;
 
 /// Decodes on the calling thread. One decoder serves any number of threads.
@@ -48,7 +48,11 @@ pub struct CpuDecoder {
     dispatch: Vec<OnceLock<fast::Dispatch>>,
     names: Vec<OnceLock<strings::Names>>,
     compiler: Compiler,
-    batch_rows: usize,
+    /// A batch whose columns pass this size is split.
+    pub batch_bytes: usize,
+    /// One row whose columns pass this size is refused.
+    pub row_bytes: usize,
+    bytes_per_row: usize,
     /// About how many bytes of input make a batch.
     pub batch_input_bytes: usize,
 }
@@ -86,7 +90,9 @@ impl CpuDecoder {
             dispatch: plan.tables.iter().map(|_| OnceLock::new()).collect(),
             names: plan.enums.iter().map(|_| OnceLock::new()).collect(),
             compiler: Compiler::new(&plan, compile),
-            batch_rows: (BATCH_BYTES / 4 / walk::bytes_per_message(&plan.tables[plan.root])).min(MOST_ROWS),
+            batch_bytes: BATCH_BYTES,
+            row_bytes: ROW_BYTES,
+            bytes_per_row: walk::bytes_per_message(&plan.tables[plan.root]),
             batch_input_bytes: (fields * INPUT_BYTES_PER_FIELD).clamp(INPUT_BYTES.start, INPUT_BYTES.end),
             plan,
         }
@@ -112,7 +118,7 @@ impl CpuDecoder {
 
     /// The rows from `start` that make a good batch.
     pub fn next_batch(&self, rows: &HostRows, start: usize) -> Range<usize> {
-        rows.fitting(start, self.batch_rows, self.batch_input_bytes)
+        rows.fitting(start, (self.batch_bytes / 4 / self.bytes_per_row).min(MOST_ROWS), self.batch_input_bytes)
     }
 
     /// Decodes `rows[input]` as one batch.
@@ -126,7 +132,7 @@ impl CpuDecoder {
             zeros: Zeros::default(),
             counts: Counts::default(),
             spare_items: Vec::new(),
-            bytes_left: if input.len() == 1 { ROW_BYTES } else { BATCH_BYTES },
+            bytes_left: if input.len() == 1 { self.row_bytes } else { self.batch_bytes },
         };
         self.compiler.note_batch(batch.stage.bytes().len());
         let mut data = batch.rows(&spans, present, &mut flags).map_err(too_large)?;

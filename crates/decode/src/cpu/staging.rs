@@ -20,9 +20,14 @@ pub struct Staged {
 
 impl Staged {
     pub fn new(plan: &Plan, rows: &HostRows, input: Range<usize>) -> Result<Self, Overflow> {
-        if let (Header::Fixed(0), Some((bytes, spans))) = (&plan.header, rows.neighbours(input.clone(), Span::new)) {
+        if let (Header::Fixed(0), Some((bytes, base, places))) = (&plan.header, rows.neighbours(input.clone())) {
             let mut stage = Stage::with_capacity(bytes.len());
-            return stage.push(bytes).map(|_| Self { stage, spans, present: None, flags: Flags::new() });
+            return stage.push(bytes).map(|_| Self {
+                stage,
+                spans: places.spans(base, Span::new),
+                present: None,
+                flags: Flags::new(),
+            });
         }
         let mut stage = Stage::with_capacity(input.clone().filter_map(|row| rows.get(row)).map(<[u8]>::len).sum());
         let (mut spans, mut present, mut flags) =

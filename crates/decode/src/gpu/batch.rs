@@ -24,6 +24,15 @@ pub enum Stop {
     Failed(DecodeError),
 }
 
+impl Stop {
+    pub fn into_error(self, input: Range<usize>) -> DecodeError {
+        match self {
+            Self::ArenaFull(_) | Self::TooLarge => DecodeError::TooLarge(input),
+            Self::Failed(error) => error,
+        }
+    }
+}
+
 impl From<DeviceError> for Stop {
     fn from(error: DeviceError) -> Self {
         Self::Failed(error.into())

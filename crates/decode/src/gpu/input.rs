@@ -13,7 +13,7 @@ use protolane_plan::Header;
 use super::LARGEST_REGION;
 use super::batch::{Batch, Content, Node, ROWS, Step, Stop, vector_bytes};
 use super::kernels::{Span, tiled};
-use crate::rows::{is_byte, not_rows};
+use crate::rows::{Places, is_byte, not_rows};
 use crate::{DecodeError, HostRows, Result};
 
 device_constants! {
@@ -66,9 +66,10 @@ pub struct GpuRows {
 }
 
 /// The rows of one batch, in device memory and within 31 bits of each other.
+#[derive(Debug)]
 pub struct Staged {
-    pub rows: usize,
-    pub bytes: DeviceBuffer,
+    pub(super) rows: usize,
+    pub(super) bytes: DeviceBuffer,
     /// The offset that stands for the start of `bytes`.
     first_byte: i64,
     layout: u32,
@@ -79,7 +80,7 @@ pub struct Staged {
 
 impl Staged {
     /// Kernels read aligned words, so positions count from up to 7 bytes earlier.
-    pub fn misalignment(&self) -> u32 {
+    pub(super) fn misalignment(&self) -> u32 {
         (self.bytes.address() % 8) as u32
     }
 }
@@ -107,6 +108,11 @@ impl GpuRows {
         self.device.as_ref().map(|array| array.len).or(self.host.get().map(HostRows::len)).unwrap_or(0)
     }
 
+    /// Whether they are sent from the host.
+    pub fn need_upload(&self) -> bool {
+        self.device.is_none()
+    }
+
     /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
@@ -130,30 +136,25 @@ impl GpuRows {
         }
     }
 
-    pub(super) fn stage(&self, stream: &Stream, range: Range<usize>) -> Step<Staged> {
-        match &self.device {
-            Some(array) => stage_device(stream, array, range),
-            None => stage_host(stream, self.on_host(stream)?, range),
-        }
+    /// Queues the copies that these rows need before they are decoded.
+    pub fn stage(&self, stream: &Stream, range: Range<usize>) -> Result<Staged> {
+        let staged = match &self.device {
+            Some(array) => stage_device(stream, array, range.clone()),
+            None => stage_host(stream, self.on_host(stream)?, range.clone()),
+        };
+        staged.map_err(|stop| stop.into_error(range))
     }
 }
 
 fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Staged> {
-    if let Some((bytes, spans)) = rows
-        .neighbours(range.clone(), |start, size| (start as i32, size as i32))
-        .filter(|own| own.0.len() <= LARGEST_REGION)
-    {
-        let (starts, sizes): (Vec<i32>, Vec<i32>) = spans.into_iter().unzip();
-        let (bytes, starts, sizes) = (stream.upload(bytes)?, stream.upload(&starts)?, Some(stream.upload(&sizes)?));
-        return Ok(Staged {
-            rows: range.len(),
-            bytes,
-            first_byte: 0,
-            layout: STARTS_AND_SIZES,
-            starts,
-            sizes,
-            validity: None,
-        });
+    if let Some((bytes, base, places)) = rows.neighbours(range.clone()).filter(|own| own.0.len() <= LARGEST_REGION) {
+        let (layout, starts, sizes) = match places {
+            Places::Offsets(offsets) => (OFFSETS, stream.upload(offsets)?, None),
+            Places::LargeOffsets(offsets) => (LARGE_OFFSETS, stream.upload(offsets)?, None),
+            Places::Spans(starts, sizes) => (STARTS_AND_SIZES, stream.upload(starts)?, Some(stream.upload(sizes)?)),
+        };
+        let (rows, bytes) = (range.len(), stream.upload(bytes)?);
+        return Ok(Staged { rows, bytes, first_byte: base as i64, layout, starts, sizes, validity: None });
     }
     let values = || range.clone().map(|row| rows.get(row).unwrap_or_default());
     let (mut total, mut lowest, mut highest) = (0, usize::MAX, 0);

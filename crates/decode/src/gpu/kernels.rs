@@ -105,7 +105,7 @@ pub static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
     macro_rules! files {
         ($($name:literal)+) => { declarations$(.file($name, include_str!($name)))+ };
     }
-    files!("batch.cuh" "wire.cuh" "rules.cuh" "text.cuh" "validate.cuh" "values.cuh"
+    files!("batch.cuh" "wire.cuh" "rules.cuh" "text.cuh" "validate.cuh" "values.cuh" "runs.cuh"
            "input.cu" "walk.cu" "lists.cu" "maps.cu" "json.cu" "compact.cu" "strings.cu")
     .build()
 });

@@ -6,7 +6,7 @@ use protolane_plan::{Column, Field, Shape, Store};
 
 use super::batch::{Batch, Content, IndexSpace, Node, NodeId, Output, Step, Stop, removal_bytes, vector_bytes};
 use super::kernels::{Space, Span, tiled};
-use super::rules::width;
+use super::rules::{PACKABLE, width};
 
 device_structs! {
     pub struct FillJob {
@@ -24,7 +24,8 @@ device_structs! {
     }
 }
 
-static FILL_LISTS: Kernel = tiled("fill_lists");
+static FILL_NUMBERS: Kernel = tiled("fill_numbers");
+static FILL_SPANS: Kernel = tiled("fill_spans");
 
 /// A repeated field of a walked node.
 pub struct List<'a> {
@@ -63,7 +64,7 @@ impl Batch<'_> {
         let mut slabs = [slab(Pool::Kept)?, slab(Pool::Zeroed)?, slab(Pool::Scratch)?];
         let records = self.stream.allocate(filled.len() * size_of::<Space>())?;
 
-        let (mut jobs, mut spaces) = (Jobs::new(TILE), Vec::new());
+        let (mut numbers, mut contents, mut spaces) = (Jobs::new(TILE), Jobs::new(TILE), Vec::new());
         for (&at, needs) in filled.iter().zip(needs) {
             let [offsets, items, dropped] = needs.map(|(pool, bytes)| slabs[pool as usize].take(bytes));
             let (list, dropped) = (&lists[at], Some(dropped).filter(|bitmap| !bitmap.is_empty()));
@@ -82,7 +83,8 @@ impl Batch<'_> {
                 depth,
                 unused: 0,
             };
-            jobs.push(job, len);
+            let is_packable = self.decoder.rules.field(table, list.index).flags & PACKABLE != 0;
+            if is_packable { &mut numbers } else { &mut contents }.push(job, len);
             let on_device = records.ptr::<Space>().offset(spaces.len());
             let dropped_ptr = dropped.as_ref().map_or(Ptr::NULL, DeviceBuffer::ptr);
             spaces.push(Space {
@@ -101,7 +103,7 @@ impl Batch<'_> {
         self.stream.write(&records, bytemuck::cast_slice(&spaces))?;
         self.held.push(records);
         // SAFETY: each list has room for its scanned total, and no lane writes more items than it counted.
-        unsafe { self.launch(&FILL_LISTS, &jobs) }
+        unsafe { self.launch(&FILL_NUMBERS, &numbers).and_then(|()| self.launch(&FILL_SPANS, &contents)) }
     }
 
     /// The sizes of a list's offsets, items, and bitmap of dropped entries.

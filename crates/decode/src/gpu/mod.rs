@@ -22,19 +22,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use batch::{Batch, Stop};
-pub use input::GpuRows;
+pub use input::{GpuRows, Staged};
 pub use kernels::PROGRAM;
-use protolane_cuda::{DeviceArray, DeviceError, Stream};
+use protolane_cuda::{DeviceArray, Stream};
 use protolane_plan::Plan;
 use rules::{DeviceRules, Rules};
 
-use crate::{DecodeError, Decoded, Result};
+use crate::{Decoded, Result};
 
 /// Positions have 31 bits, and kernels may look a little past one.
 const LARGEST_REGION: usize = (1 << 31) - 64;
 const MOST_ROWS: usize = 1 << 26;
-/// How much of a host array is sent at a time.
-const UPLOAD_BYTES: usize = 512 << 20;
+/// How much of a host array is sent at a time: enough to fill the device, and no more, so that work starts early.
+const UPLOAD_BYTES: usize = 136 << 20;
 
 /// Decodes on one device. One decoder serves any number of threads.
 #[derive(Debug)]
@@ -71,24 +71,25 @@ impl GpuDecoder {
     ///
     /// The result is ready in stream order: its last kernels may still be running.
     pub fn decode(&self, stream: &Stream, rows: &GpuRows, input: Range<usize>) -> Result<Decoded<DeviceArray>> {
-        let too_large = || DecodeError::TooLarge(input.clone());
-        let outcome = rows.stage(stream, input.clone()).and_then(|staged| {
-            let (constants, bytes) = (self.device.constants.len(), staged.bytes.len());
-            let mut arena = (constants + (64 << 10) + bytes / 256 * self.arena_share.load(Relaxed)).min(LARGEST_REGION);
-            loop {
-                match Batch::new(self, stream, &staged, arena).and_then(|batch| batch.run(rows, input.clone())) {
-                    Err(Stop::ArenaFull(needed)) if needed <= LARGEST_REGION => {
-                        arena = (2 * needed).min(LARGEST_REGION)
-                    }
-                    outcome => return outcome,
-                }
-                self.arena_share.fetch_max((arena * 256 / bytes.max(1)).min(1024), Relaxed);
+        self.decode_staged(stream, rows, &rows.stage(stream, input.clone())?, input)
+    }
+
+    /// As [`Self::decode`], for rows that [`GpuRows::stage`] has made ready.
+    pub fn decode_staged(
+        &self,
+        stream: &Stream,
+        rows: &GpuRows,
+        staged: &Staged,
+        input: Range<usize>,
+    ) -> Result<Decoded<DeviceArray>> {
+        let (constants, bytes) = (self.device.constants.len(), staged.bytes.len());
+        let mut arena = (constants + (64 << 10) + bytes / 256 * self.arena_share.load(Relaxed)).min(LARGEST_REGION);
+        loop {
+            match Batch::new(self, stream, staged, arena).and_then(|batch| batch.run(rows, input.clone())) {
+                Err(Stop::ArenaFull(needed)) if needed <= LARGEST_REGION => arena = (2 * needed).min(LARGEST_REGION),
+                outcome => return outcome.map_err(|stop| stop.into_error(input)),
             }
-        });
-        outcome.map_err(|stop| match stop {
-            Stop::ArenaFull(_) | Stop::TooLarge => too_large(),
-            Stop::Failed(DecodeError::Device(DeviceError::OutOfMemory(_))) if input.len() > 1 => too_large(),
-            Stop::Failed(error) => error,
-        })
+            self.arena_share.fetch_max((arena * 256 / bytes.max(1)).min(1024), Relaxed);
+        }
     }
 }

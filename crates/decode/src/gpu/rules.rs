@@ -40,6 +40,8 @@ device_constants! {
         HAS_CHILD = 1 << 17,
         MERGES = 1 << 18,
         ZERO_IS_NULL = 1 << 19,
+        /// Built, singular, no group, and stored as it comes: the walk has a short path for these.
+        PLAIN = 1 << 20,
         /// Above this is the field's rank among the table's required ones.
         RANK_SHIFT = 24,
 
@@ -264,7 +266,10 @@ impl Rules {
             Some(_) if in_scratch => place(&mut layout.scratch_bits, 8 * size_of::<Span>()),
             _ => place(&mut layout.kept_bits, column.map_or(0, |column| width(column.store))),
         };
+        let is_plain = column.is_some_and(|column| !column.zero_is_null && column.store != Store::Widen64)
+            && !(field.repeated || field.closed || field.kind == Kind::Group);
         let flags = flags([
+            (is_plain, PLAIN),
             (column.is_some(), BUILT),
             (has_seen, HAS_SEEN),
             (in_scratch, IN_SCRATCH),

@@ -14,9 +14,14 @@ device_structs! {
         tile_starts: Ptr<u64>,
         offsets: Ptr<u32>,
         bytes: Ptr<u64>,
-        count: u64,
+        count: u32,
+        /// Two to this power is how many blocks share each tile.
+        share_bits: u32,
     }
 }
+
+/// About the most that a block should copy.
+const BLOCK_BYTES: usize = 16 << 10;
 
 static COPY_STRINGS: Kernel = tiled("copy_strings");
 
@@ -55,20 +60,21 @@ impl Batch<'_> {
             .map(|(&vector, total)| [(self.len_of(vector) + 1) * size_of::<u32>(), total as usize])
             .collect();
         let mut slab = self.slab(sizes.iter().flatten().copied(), false)?;
-        let (mut jobs, mut buffers) = (Jobs::new(TILE), StringBuffers::new());
+        let (mut jobs, mut buffers) = (Jobs::new(1), StringBuffers::new());
         for (index, (vector, sizes)) in vectors.into_iter().zip(sizes).enumerate() {
             let ([offsets, bytes], count) = (sizes.map(|bytes| slab.take(bytes)), self.len_of(vector));
             let spans = self.vectors[vector].buffer.ptr();
-            jobs.push(
-                StringJob {
-                    spans,
-                    tile_starts: tiles.of(index),
-                    offsets: offsets.ptr(),
-                    bytes: bytes.ptr(),
-                    count: count as u64,
-                },
-                count,
-            );
+            let tile_count = count.div_ceil(TILE as usize);
+            let share_bits = (bytes.len() / tile_count / BLOCK_BYTES + 1).ilog2();
+            let job = StringJob {
+                spans,
+                tile_starts: tiles.of(index),
+                offsets: offsets.ptr(),
+                bytes: bytes.ptr(),
+                count: count as u32,
+                share_bits,
+            };
+            jobs.push(job, tile_count << share_bits);
             buffers.insert(vector, [offsets, bytes]);
         }
         // SAFETY: the outputs have the scanned sizes, and every span lies in the input or the arena.

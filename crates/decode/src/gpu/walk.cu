@@ -3,9 +3,6 @@
 // Each lane holds its next tag. The warp takes the smallest, looks that field up once, and the lanes that hold it
 // decode together. Their stores coalesce, and the warp owns one word of every bitmap. Outputs start as zeros.
 
-// How far ahead a lane asks for its bytes in a long run of items.
-constexpr u32 PREFETCH_DISTANCE = 512;
-
 INLINE u32 next_power_of_two(u32 value) { return value <= 1 ? 1 : 2u << (31 - __clz(value - 1)); }
 
 // Joins two fragments of a sub-message at `depth`. Parsing the result merges them, provided that each is whole
@@ -41,12 +38,8 @@ struct Walker {
   u32 occupied = 0;
   u32 unknown_fields = 0, unknown_bytes = 0;
 
-  INLINE Walker(const Context& context, const WalkJob& job, u32 index, bool is_present)
-      : context(context),
-        job(job),
-        table(context.tables[job.table]),
-        index(index),
-        reader(context, is_present ? job.spans[index] : Span{}) {
+  INLINE Walker(const Context& context, const WalkJob& job, const TableRule& table, u32 index, Span message)
+      : context(context), job(job), table(table), index(index), reader(context, message) {
     next_tag();
   }
 
@@ -67,8 +60,12 @@ struct Walker {
 
   INLINE void run() {
     for (u32 current; (current = warp_min(tag)) != NO_TAG;) {
-      bool is_mine = tag == current;
       u32 found = find_field(context, table, current / 8);
+      while (found != NONE && take_plain(found, current)) {
+        if ((current = warp_min(tag)) == NO_TAG) return;
+        found = find_field(context, table, current / 8);
+      }
+      bool is_mine = tag == current;
       if (found == NONE) {
         if (is_mine) skip_unknown(false);
         continue;
@@ -82,15 +79,45 @@ struct Walker {
       highest = larger(highest, field.number);
       note_occupied(found);
       if (field.flags & HAS_SEEN) take_single(field, found, current, is_mine, is_revisit);
-      else if (is_mine && field.flags & BUILT) count_items(field, is_revisit);
+      else if (field.flags & BUILT) count_items(field, current, is_mine, is_revisit);
       else if (is_mine) pass_over(field, found);
     }
   }
 
+  // The usual case of `take_single`: a plain field that no lane has had, nor any rival of. Returns whether it is that.
+  // The whole warp must call this.
+  INLINE bool take_plain(u32 found, u32 current) {
+    const FieldRule& field = *rule(found);
+    u32 flags = field.flags, wire_type = current % 8;
+    if ((flags & (PLAIN | WIRE_TYPE_MASK)) != (PLAIN | wire_type) || current / 8 <= highest) return false;
+    bool is_mine = tag == current;
+    if (field.oneof != NONE) {
+      u32 own = u32(is_mine) << field.oneof % 32;
+      if (any_lane(oneofs & own)) return false;
+      oneofs |= own;
+    }
+    highest = current / 8;
+    note_occupied(found);
+
+    if (wire_type == LENGTH) {
+      Span span = is_mine ? reader.delimited() : Span{};
+      if (flags & (VERIFY_TEXT | REPAIR_TEXT) && !is_text_in_warp(context, span))
+        span = mend_text(context, reader, field, span);
+      if (span.length) span_of(field) = span;
+    } else {
+      u64 bits = is_mine ? reader.number(wire_type) : 0;
+      if ((flags & STORE_MASK) == STORE_BOOL) store(field, ALL_LANES, reader.failed ? 0 : bits, false);
+      else if (is_mine && !reader.failed) put(values(field), flags & STORE_MASK, index, convert(context, field, bits));
+    }
+    u32 taken = ballot(is_mine && !reader.failed);
+    if (lane() == 0) *seen_word(field) = taken;
+    if (is_mine) next_tag();
+    return true;
+  }
+
   INLINE void note_occupied(u32 found) {
-    if (found % WARP != lane()) return;
-    if (found / WARP < 32) occupied |= 1u << found / WARP;
-    else report_occupied(found);
+    if (found / WARP < 32) occupied |= u32(found % WARP == lane()) << found / WARP;
+    else if (lane() == 0) report_occupied(found);
   }
 
   // All warps report to the same few bytes. Stores to one place queue up, and loads do not.
@@ -128,54 +155,66 @@ struct Walker {
   // Takes a record of a field that has no column and leaves no trace.
   INLINE void pass_over(const FieldRule& field, u32 found) {
     u64 raw;
-    if (is_packed(field, tag) && field.flags & INSPECTED) count_packed(field, true);
+    if (is_packed(field, tag) && field.flags & INSPECTED) read_packed(field);
     else if (has_contents(tag)) validate(field, found, read_contents(context, reader, tag, job.depth));
     else read_number(field, raw);
     next_tag();
   }
 
-  // Counts a packed run. Unless `every_value` is read, the fill is left to find varints that are too long.
-  INLINE u32 count_packed(const FieldRule& field, bool every_value) {
-    Span run = reader.delimited();
-    u32 count = 0;
-    if (every_value) {
-      u32 outer_end = reader.enter(run);
-      for (u64 raw; !reader.is_done();) count += read_number(field, raw);
-      reader.leave(outer_end);
-    } else if (wire_type_of(field) != VARINT) {
-      u32 shift = wire_type_of(field) == FIXED32 ? 2 : 3;
-      count = run.length >> shift;
-      if (count << shift != run.length) reader.fail();
-    } else if (run.length) {
-      u32 end = run.start + run.length, word = run.start / 8;
-      u64 ends = ~reader.words[word] & HIGH_BITS << run.start % 8 * 8;
-      for (; word < (end - 1) / 8; ends = ~reader.words[++word] & HIGH_BITS) count += __popcll(ends);
-      ends <<= (7 - (end - 1) % 8) * 8;
-      count += __popcll(ends);
-      if (!(ends >> 63)) reader.fail();
-    }
+  // Reads every value of a packed run, and gives their count.
+  INLINE u32 read_packed(const FieldRule& field) {
+    u32 count = 0, outer_end = reader.enter(reader.delimited());
+    for (u64 raw; !reader.is_done();) count += read_number(field, raw);
+    reader.leave(outer_end);
     return count;
   }
 
-  // Counts the items in a run of records with one tag, and notes where the field's first record is.
-  INLINE void count_items(const FieldRule& field, bool is_revisit) {
-    Span cell = is_revisit ? span_of(field) : Span{};
-    if (!cell.length) cell.start = tag_at;
-    u64 raw;
-    if (is_packed(field, tag)) {
-      cell.length += count_packed(field, field.flags & CLOSED);
-      next_tag();
-    } else if (has_contents(tag)) {
-      for (u32 current = tag; tag == current; next_tag()) {
-        read_contents(context, reader, current, job.depth);
-        cell.length += !reader.failed;
-        if (reader.end - reader.at > PREFETCH_DISTANCE)
-          prefetch((const u8*)reader.words + reader.at + PREFETCH_DISTANCE);
-      }
-    } else {
-      for (u32 current = tag; tag == current; next_tag()) cell.length += read_number(field, raw);
+  // The fill is left to find varints that are too long. The whole warp must call this.
+  INLINE u32 count_packed(const FieldRule& field, bool is_mine) {
+    if (field.flags & CLOSED) return is_mine ? read_packed(field) : 0;
+    Span run = is_mine ? reader.delimited() : Span{};
+    if (wire_type_of(field) == VARINT) {
+      if (run.length && bytes_of(context, run)[run.length - 1] & 0x80) reader.fail();
+      return count_varints(context, run);
     }
-    span_of(field) = cell;
+    u32 shift = wire_type_of(field) == FIXED32 ? 2 : 3;
+    if (run.length >> shift << shift != run.length) reader.fail();
+    return run.length >> shift;
+  }
+
+  // Passes over the records that have the `current` tag. The whole warp must call this.
+  INLINE u32 count_records(u32 current) {
+    for (u32 count = 0;;) {
+      u32 start = tag_at;
+      for (u32 taken = 0; tag == current && taken < OWN_RECORDS; taken++, next_tag()) {
+        read_contents(context, reader, current, job.depth);
+        count += !reader.failed;
+        reader.look_ahead();
+      }
+      if (!any_lane(tag == current)) return count;
+      Span rest = {tag_at, tag == current ? reader.end - tag_at : 0};
+      Records more = count_long_runs(context, rest, current, tag_at - start);
+      if (!more.count) continue;
+      count += more.count;
+      reader.at = more.end;
+      next_tag();
+    }
+  }
+
+  // Counts the items in a run of records with one tag, and notes where the field's first record is. The whole warp
+  // must call this.
+  INLINE void count_items(const FieldRule& field, u32 current, bool is_mine, bool is_revisit) {
+    Span cell = is_mine && is_revisit ? span_of(field) : Span{};
+    if (!cell.length) cell.start = tag_at;
+    if (is_packed(field, current)) {
+      cell.length += count_packed(field, is_mine);
+      if (is_mine) next_tag();
+    } else if (has_contents(current)) {
+      cell.length += count_records(current);
+    } else {
+      for (u64 raw; tag == current; next_tag()) cell.length += read_number(field, raw);
+    }
+    if (is_mine) span_of(field) = cell;
   }
 
   // Takes a record of a singular field, in the lanes that hold one. The whole warp must call this.
@@ -282,11 +321,14 @@ struct Walker {
 
 KERNEL(walk, WALK_THREADS, 1024, Context, WalkJob) {
   u32 index = block * WALK_THREADS + threadIdx.x;
+  // These loads do not wait for each other.
+  const TableRule table = common.tables[job.table];
+  Span message = index < job.count ? job.spans[index] : Span{};
   bool is_present = index < job.count && (!job.present || bit_at(job.present, index));
   u32 present = ballot(is_present);
   if (!present) return;
 
-  Walker walker(common, job, index, is_present);
+  Walker walker(common, job, table, index, is_present ? message : Span{});
   walker.run();
   for (u32 rest = walker.occupied; rest; rest &= rest - 1) walker.report_occupied((__ffs(rest) - 1) * WARP + lane());
   bool is_settled = walker.complete(present);

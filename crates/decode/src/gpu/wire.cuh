@@ -11,6 +11,14 @@ INLINE u32 gather_groups(u32 bytes) {
   return (pairs & 0x3fff) | (pairs & 0x3fff0000) >> 2;
 }
 
+// A varint whose size is known. `Reader::number` is its twin.
+INLINE u64 whole_varint(const u8* bytes, u32 size, bool java_varints) {
+  u64 low = load_bytes(bytes, smaller(size, 8u)), value = gather_groups(u32(low));
+  if (size > 4) value |= u64(gather_groups(low >> 32)) << 28;
+  if (size > 8) value |= u64(bytes[8] & 0x7f) << 56 | u64(size > 9 && (java_varints || bytes[9] & 1)) << 63;
+  return value;
+}
+
 // A position in one message. A fault moves it to the end and sets `failed`, so callers need not stop at once.
 struct Reader {
   const u64* words;
@@ -49,6 +57,12 @@ struct Reader {
     bool upper = position & 4;
     u32 first = upper ? low >> 32 : low, second = upper ? high : low >> 32, third = upper ? high >> 32 : high;
     return u64(__funnelshift_r(second, third, position * 8)) << 32 | __funnelshift_r(first, second, position * 8);
+  }
+
+  // Asks for bytes that a long run of items will come to.
+  INLINE void look_ahead() const {
+    constexpr u32 DISTANCE = 512;
+    if (end - at > DISTANCE) prefetch((const u8*)words + at + DISTANCE);
   }
 
   INLINE void skip(u32 count) {

@@ -22,8 +22,10 @@ fn public_data_decodes_alike_with_no_row_left_to_the_host() {
         let pool = Pool::from_file(&set.join("schema.desc"), &[]).unwrap();
         for options in [Options { dialect: Dialect::Spark, spark_options, ..protobuf.clone() }, protobuf] {
             let plan = Arc::new(Plan::new(&pool, &options).unwrap());
-            let (inputs, limits) =
-                (find_inputs(&[set.join("records.bin")]).unwrap(), Limits { chunk: 1 << 20, record: 1 << 20 });
+            let (inputs, limits) = (
+                find_inputs(&[set.join("records.bin")]).unwrap(),
+                Limits { chunk: 1 << 20, record: 1 << 20, memory: None },
+            );
             for chunk in Records::new(inputs, None, Box::new(|_| Ok(())), limits, Progress::default()) {
                 let decoded = decode(&plan, &chunk.unwrap().records.unwrap()).unwrap();
                 assert_eq!(decoded.counts.host_rows, 0, "{}", set.display());

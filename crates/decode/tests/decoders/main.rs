@@ -9,5 +9,6 @@ mod nvrtc;
 mod random;
 mod random_rows;
 mod random_schema;
+mod runs;
 mod spark;
 mod user_cases;

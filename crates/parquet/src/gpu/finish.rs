@@ -78,8 +78,13 @@ impl Stored {
 }
 
 impl Group<'_> {
-    /// The pages have their bytes only if those are fetched.
-    pub(super) fn finish(&mut self, bodies: Bodies, codec: Codec, fetch: bool) -> Result<Vec<Finished>> {
+    /// The pages have their bytes only if those are fetched. If not, they are given end to end.
+    pub(super) fn finish(
+        &mut self,
+        bodies: Bodies,
+        codec: Codec,
+        fetch: bool,
+    ) -> Result<(Vec<Finished>, Option<DeviceBuffer>)> {
         bodies.pages.iter().try_for_each(|page| page_size(page.1.len()).map(drop))?;
         let mut stored = Stored { pieces: Vec::new(), pages: Vec::with_capacity(bodies.pages.len()) };
         match codec {
@@ -89,7 +94,8 @@ impl Group<'_> {
                     .pages
                     .into_par_iter()
                     .map(|(header, body, tiles)| header.finish(&bytes[body], tiles, codec))
-                    .collect();
+                    .collect::<Result<_>>()
+                    .map(|pages| (pages, None));
             }
             Codec::Snappy => self.compress(&bodies, &mut stored)?,
             Codec::Uncompressed => {
@@ -105,14 +111,14 @@ impl Group<'_> {
             sizes.push(header.write(body.len(), size, if size == 0 { 0 } else { !checksum }, &mut headers)?);
         }
         let file = self.assemble(&mut stored, &headers, &sizes)?;
-        let mut bytes = if fetch { Some(self.fetch(&file)?) } else { self.stream.wait().map(|()| None)? };
+        let mut bytes = fetch.then(|| self.fetch(&file)).transpose()?;
         let mut next = |size| bytes.as_mut().map_or_else(Bytes::new, |rest| rest.split_to(size));
         let pages = sizes.into_iter().zip(bodies.pages).zip(stored.pages).map(|((sizes, (_, _, tiles)), pieces)| {
             let pieces = if codec == Codec::Snappy { &stored.pieces[pieces] } else { &[] };
             let fragments = pieces.iter().map(|piece| piece.before + piece.size).collect();
             Finished { sizes, tiles, fragments, bytes: [sizes.header, sizes.stored].map(&mut next) }
         });
-        Ok(pages.collect())
+        Ok((pages.collect(), (!fetch).then_some(file)))
     }
 
     fn fetch(&self, buffer: &DeviceBuffer) -> Result<Bytes> {

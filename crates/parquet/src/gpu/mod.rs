@@ -26,6 +26,7 @@ use crate::layout::{Cuts, Part};
 use crate::page::{Chunk, Codec};
 use crate::tree::Tree;
 
+#[derive(Clone)]
 pub(crate) struct GpuEncoder {
     pub stream: Stream,
     tree: Arc<Tree>,
@@ -61,17 +62,39 @@ impl GpuEncoder {
         Ok(Self { stream: stream.clone(), tree, node_rules, crc_tables })
     }
 
-    /// Encodes a row group, and gives a chunk for each leaf. Unless `fetch` is set, their bytes stay on the device.
-    pub fn encode(&self, parts: &[Part<&DeviceViews>], cuts: &Cuts, codec: Codec, fetch: bool) -> Result<Vec<Chunk>> {
-        let mut group =
-            Group { encoder: self, stream: &self.stream, cuts, seed: RandomState::new().hash_one(0), held: Vec::new() };
+    /// Encodes a row group, beside any others, and gives a chunk for each leaf. Unless `fetch` is set or the host
+    /// compresses them, their bytes stay on the device.
+    pub fn encode(
+        &self,
+        parts: &[Part<&DeviceViews>],
+        cuts: &Cuts,
+        codec: Codec,
+        fetch: bool,
+    ) -> Result<(Vec<Chunk>, Option<(DeviceBuffer, Stream)>)> {
+        let stream = self.stream.fork()?;
+        let outcome = self.encode_on(&stream, parts, cuts, codec, fetch);
+        // The columns belong to another queue, and may be freed once this returns.
+        stream.wait()?;
+        outcome.map(|(chunks, bytes)| (chunks, bytes.map(|bytes| (bytes, stream))))
+    }
+
+    fn encode_on(
+        &self,
+        stream: &Stream,
+        parts: &[Part<&DeviceViews>],
+        cuts: &Cuts,
+        codec: Codec,
+        fetch: bool,
+    ) -> Result<(Vec<Chunk>, Option<DeviceBuffer>)> {
+        let mut group = Group { encoder: self, stream, cuts, seed: RandomState::new().hash_one(0), held: Vec::new() };
         let leaves = group.shred(parts)?;
         let (samples, dictionaries) = group.build_dictionaries(&leaves)?;
         let plans = group.summarize(&leaves, &samples, &dictionaries)?;
         let bodies = group.encode_pages(&leaves, &dictionaries, &plans)?;
         // What is left of the work needs only the bodies.
         group.held.clear();
-        let mut pages = group.finish(bodies, codec, fetch)?.into_iter();
+        let (pages, bytes) = group.finish(bodies, codec, fetch)?;
+        let mut pages = pages.into_iter();
         let chunks = plans.into_iter().map(|plan| {
             let count = usize::from(plan.by_frequency().is_some()) + plan.facts.len();
             Chunk {
@@ -82,6 +105,6 @@ impl GpuEncoder {
                 growth: plan.growth,
             }
         });
-        Ok(chunks.collect())
+        Ok((chunks.collect(), bytes))
     }
 }

@@ -49,7 +49,7 @@ static WEIGH_ROWS: Kernel = tiled("weigh_rows");
 /// One batch's views, and the arrays that they point into.
 pub struct DeviceViews {
     pub(super) views: DeviceBuffer,
-    _columns: Vec<DeviceArray>,
+    pub columns: Vec<DeviceArray>,
 }
 
 fn or_none(node: Option<NodeId>) -> u32 {
@@ -98,7 +98,7 @@ impl GpuEncoder {
     pub fn views(&self, columns: Vec<DeviceArray>) -> Result<DeviceViews> {
         let mut views = Vec::with_capacity(self.tree.nodes.len());
         columns.iter().for_each(|column| add_views(column, 0, &mut views));
-        Ok(DeviceViews { views: self.stream.upload(&views)?, _columns: columns })
+        Ok(DeviceViews { views: self.stream.upload(&views)?, columns })
     }
 
     pub(super) fn columns(&self) -> Columns {

@@ -1,5 +1,7 @@
 //! Writes the decode index.
 
+use std::io::{Read, Seek, SeekFrom, Write};
+
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 
@@ -52,10 +54,26 @@ fn put_page(page: &Finished, record: &mut Vec<u8>) {
     }
 }
 
-/// The bytes to store at `offset` for all `records`, and the footer's pointer to them.
-pub fn seal(records: &[u8], offset: u64) -> Result<(Vec<u8>, KeyValue)> {
-    let compressed = snap::raw::Encoder::new().compress_vec(records).map_err(ParquetError::from)?;
-    let stored = [MAGIC, &compressed[..]].concat();
-    let pointer = format!("{VERSION}:{offset}:{}:{}", stored.len(), crc32fast::hash(&stored));
-    Ok((stored, KeyValue::new(KEY.into(), pointer)))
+/// Stores all `records` at `offset`, and gives the footer's pointer to them.
+pub fn seal(mut records: impl Read + Seek, offset: u64, sink: &mut impl Write) -> Result<KeyValue> {
+    /// Snappy compresses this much at a time anyway.
+    const PIECE_BYTES: u64 = 64 << 10;
+    let (mut length, mut checksum, size) = (0, crc32fast::Hasher::new(), records.seek(SeekFrom::End(0))?);
+    let mut store = |bytes: &[u8]| {
+        length += bytes.len();
+        checksum.update(bytes);
+        sink.write_all(bytes)
+    };
+    let (mut piece, mut snappy) = (MAGIC.to_vec(), snap::raw::Encoder::new());
+    put_varint(size, &mut piece);
+    store(&piece)?;
+    records.rewind()?;
+    for _ in 0..size.div_ceil(PIECE_BYTES) {
+        piece.clear();
+        records.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)?;
+        let compressed = snappy.compress_vec(&piece).map_err(ParquetError::from)?;
+        let own_length = compressed.iter().take_while(|&&byte| byte >= 0x80).count() + 1;
+        store(&compressed[own_length..])?;
+    }
+    Ok(KeyValue::new(KEY.into(), format!("{VERSION}:{offset}:{length}:{}", checksum.finalize())))
 }

@@ -14,7 +14,7 @@ use protolane_parquet::read::{GpuReader, HostReader, ParquetFile, Plan, Request}
 use protolane_parquet::{Codec, Column, Settings, Writer};
 
 pub fn settings(group_rows: usize, page_rows: usize) -> Settings {
-    Settings { codec: Codec::Uncompressed, group_rows, page_rows, stream: None, discard: false }
+    Settings { codec: Codec::Uncompressed, group_rows, page_rows, ..Settings::default() }
 }
 
 pub fn on_gpu(settings: &Settings) -> Settings {
@@ -35,7 +35,7 @@ pub fn write(table: &RecordBatch, settings: &Settings, batch_rows: usize) -> Byt
         });
         writer.write(&columns.collect::<Vec<_>>()).unwrap();
     }
-    writer.finish().unwrap().into()
+    writer.finish().unwrap().0.into()
 }
 
 /// A reader that uses the page indexes and verifies checksums.

@@ -4,6 +4,7 @@
 mod cases;
 mod damage;
 mod harness;
+mod memory;
 mod random;
 mod reading;
 mod stored;

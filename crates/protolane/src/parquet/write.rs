@@ -50,10 +50,11 @@ pub struct ParquetOptions {
 
 impl Default for ParquetOptions {
     fn default() -> Self {
+        let Settings { group_rows, page_rows, .. } = Settings::default();
         Self {
             compression: Compression::Snappy,
-            row_group_rows: 1 << 20,
-            page_rows: 20_000,
+            row_group_rows: group_rows,
+            page_rows,
             device: Device::Auto,
             gpu: None,
         }
@@ -85,10 +86,14 @@ impl ParquetOptions {
         self
     }
 
-    /// Encodes on this GPU, and queues all work on its stream.
+    /// Encodes on this GPU, in the order of its stream.
     pub fn gpu(mut self, gpu: Gpu) -> Self {
         (self.device, self.gpu) = (Device::Gpu(gpu.ordinal()), Some(gpu));
         self
+    }
+
+    pub(crate) fn allows_gpu(&self) -> bool {
+        self.device != Device::Cpu
     }
 
     /// `decoding` is the GPU that the columns will come from, if any.
@@ -107,7 +112,8 @@ impl ParquetOptions {
             Compression::None => Codec::Uncompressed,
         };
         let stream = gpu.as_ref().map(|gpu| Stream::metered(&gpu.0));
-        Ok(Settings { codec, group_rows: self.row_group_rows, page_rows: self.page_rows, stream, discard: false })
+        let (group_rows, page_rows, may_leave_gpu) = (self.row_group_rows, self.page_rows, self.device == Device::Auto);
+        Ok(Settings { codec, group_rows, page_rows, stream, may_leave_gpu, ..Settings::default() })
     }
 }
 
@@ -158,7 +164,7 @@ impl<W: Write + Send> ParquetWriter<W> {
 
     /// Writes the remaining rows and the footer, and gives the sink back. Without this call there is no valid file.
     pub fn finish(self) -> Result<W> {
-        self.0.finish().public()
+        Ok(self.0.finish().public()?.0)
     }
 }
 

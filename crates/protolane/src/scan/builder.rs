@@ -13,7 +13,9 @@ use super::layout::Layout;
 use super::reader::Reader;
 use super::rejects::Rejects;
 use super::{Scan, ScanHandle, hints};
+use crate::decoder::Job;
 use crate::error::Public;
+use crate::memory::MemoryLimit;
 use crate::{Decoder, Device, Error, Gpu, Result, Stats};
 
 const DEFAULT_MESSAGE_BYTES: usize = 256 << 20;
@@ -31,6 +33,7 @@ pub struct ScanBuilder {
     keep: Vec<String>,
     nest: Option<String>,
     max_message_size: Option<usize>,
+    memory_limit: Option<usize>,
     rejects: Option<PathBuf>,
     replace_rejects: bool,
     limit: Option<u64>,
@@ -78,6 +81,14 @@ impl ScanBuilder {
         self
     }
 
+    /// Sizes chunks, batches and row groups to fit this much host memory, and again this much of a GPU's.
+    ///
+    /// It must be at least 256 MiB, or 1 GiB for a GPU. A record may have a 64th of it, and a row group a 16th.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
     /// Writes each bad row to this file as a line of JSON, with its bytes. The file appears when the scan ends.
     pub fn rejects(mut self, path: impl Into<PathBuf>) -> Self {
         self.rejects = Some(path.into());
@@ -103,8 +114,13 @@ impl ScanBuilder {
     }
 
     /// Finds the inputs, settles the columns, and starts reading.
-    pub fn open(self) -> Result<Scan> {
+    pub fn open(mut self) -> Result<Scan> {
         let record_limit = self.check()?;
+        let needs_gpu = matches!(self.decoder.as_ref().map_or(self.device, Decoder::device), Device::Gpu(_));
+        let memory = self.memory_limit.map(|bytes| MemoryLimit::new(bytes, needs_gpu)).transpose()?;
+        if let (Some(decoder), Some(memory)) = (&mut self.decoder, memory) {
+            *decoder = decoder.within(memory)?;
+        }
         let inputs = find_inputs(&self.inputs).public()?;
         let mut taken: Vec<PathBuf> = inputs.iter().filter_map(|input| input.path.clone()).collect();
         let rejects = self.rejects.as_deref().map(|path| {
@@ -114,18 +130,27 @@ impl ScanBuilder {
         });
         let rejects = rejects.transpose()?;
         let total_bytes = inputs.iter().map(|input| input.size).sum::<Option<u64>>();
-        let gpu = self.decoder.as_ref().map(|decoder| decoder.gpu_for(total_bytes.unwrap_or(0))).transpose()?.flatten();
+        let known_bytes = total_bytes.unwrap_or(0);
+        self.decoder.iter().for_each(|decoder| decoder.0.cpu.expect(known_bytes));
+        // With a limit on rows, most of the input may never be read.
+        let work_bytes = if self.limit.is_some() { 0 } else { known_bytes };
+        let gpu = self.decoder.as_ref().map(|decoder| decoder.gpu_for(Job::Decode, work_bytes)).transpose()?.flatten();
         let reading = match (self.device, &self.decoder) {
-            (Device::Gpu(ordinal), None) => Some(Gpu::open(ordinal)?),
+            (Device::Gpu(ordinal), None) => {
+                Some(Gpu(Gpu::open(ordinal)?.0.limited(self.memory_limit.unwrap_or(usize::MAX))))
+            }
             _ => None,
         };
         let working = gpu.as_ref().map(|on_gpu| &on_gpu.gpu).or(reading.as_ref());
         let threads = self.decoder.as_ref().map_or_else(rayon::current_num_threads, Decoder::threads);
-        let chunk = match (working, self.limit) {
+        let may_start_gpu = self.decoder.as_ref().is_some_and(|decoder| decoder.prefers_gpu(Job::Convert, work_bytes));
+        let chunk = match (working.is_some() || may_start_gpu, self.limit) {
             (_, Some(_)) => CPU_CHUNK_BYTES_PER_THREAD / 8,
-            (Some(_), _) => MOST_CHUNK_BYTES,
-            (None, _) => MOST_CHUNK_BYTES.min(threads * CPU_CHUNK_BYTES_PER_THREAD),
+            (true, _) => MOST_CHUNK_BYTES,
+            (false, _) => MOST_CHUNK_BYTES.min(threads * CPU_CHUNK_BYTES_PER_THREAD),
         };
+        let limits = Limits { chunk, record: record_limit, memory: None };
+        let limits = memory.map_or(limits, |memory| memory.for_reading(limits));
 
         let (progress, mut index_states) = (Progress::default(), IndexStates::default());
         let (kept, chunks): (_, Box<dyn Iterator<Item = protolane_io::Result<Chunk>> + Send>) =
@@ -133,7 +158,6 @@ impl ScanBuilder {
                 (Some(decoder), None) => {
                     let decoder = decoder.clone();
                     let vet = Box::new(move |head: &_| hints::vet_framing(&decoder, head));
-                    let limits = Limits { chunk, record: record_limit };
                     (
                         Arc::new(Schema::empty()),
                         Box::new(Records::new(inputs, self.framing, vet, limits, progress.clone())),
@@ -146,7 +170,8 @@ impl ScanBuilder {
                         column: self.column.clone(),
                         keep: self.keep,
                         suggest,
-                        chunk_bytes: chunk,
+                        chunk_bytes: limits.chunk,
+                        memory: limits.memory,
                         stream,
                     };
                     let tables = Tables::new(inputs, options, progress.clone()).public()?;
@@ -166,12 +191,14 @@ impl ScanBuilder {
             layout,
             rejects,
             taken,
-            record_limit,
+            limits,
+            work_bytes,
             rows_left: self.limit.unwrap_or(u64::MAX),
             current: None,
             stats,
             first_bad_row: None,
             keeps_on_device: false,
+            has_left_gpu: false,
             is_done: false,
         })
     }

@@ -7,27 +7,27 @@ mod layout;
 mod reader;
 mod records;
 mod rejects;
+mod write;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::sync_channel;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 pub use builder::ScanBuilder;
 use layout::Layout;
-use protolane_io::{IndexStates, IoError, Progress, write_json_lines};
+use protolane_io::{IndexStates, IoError, Limits, Progress, write_json_lines};
 use reader::Reader;
 use records::Current;
 use rejects::Rejects;
 
 use crate::decoder::OnGpu;
 use crate::error::IntoError;
-use crate::output::{Sink, Table};
-use crate::{Decoder, Device, Error, ErrorKind, Gpu, IndexState, Output, Result, Stats};
+use crate::output::Table;
+use crate::{Decoder, Error, ErrorKind, Gpu, IndexState, Result, Stats};
 
 /// The rows of some files, as record batches in input order. After an error there are no more.
 pub struct Scan {
@@ -42,13 +42,16 @@ pub struct Scan {
     rejects: Option<Rejects>,
     /// The files that no output may replace.
     taken: Vec<PathBuf>,
-    record_limit: usize,
+    limits: Limits,
+    /// How much input is known to come, for the choice of a device.
+    work_bytes: u64,
     rows_left: u64,
     current: Option<Current>,
     stats: Stats,
     first_bad_row: Option<String>,
     /// Whether decoded columns go on to a writer on their GPU.
     keeps_on_device: bool,
+    has_left_gpu: bool,
     is_done: bool,
 }
 
@@ -104,59 +107,12 @@ impl Scan {
         stats.indexed_files = states.iter().filter(|file| file.1 == IndexState::Valid).count() as u64;
         stats.unindexed_files = states.len() as u64 - stats.indexed_files;
         stats.warnings = hints::warnings(&stats, self.first_bad_row.as_deref(), &states);
+        stats.warnings.extend(self.has_left_gpu.then(|| "the GPU ran out of memory, so the CPU took over".into()));
         if let Some(usage) = self.reading.as_ref().map(|gpu| gpu.0.usage()) {
             stats.kernel_launches += usage.launches;
             stats.host_waits += usage.waits;
         }
         stats
-    }
-
-    /// Writes all rows to a file, which appears under its name only when it is complete.
-    pub fn write_to(mut self, output: &Output) -> Result<Stats> {
-        builder::refuse_if_taken(output.path(), &self.taken)?;
-        let mut sink =
-            output.create(self.schema(), self.gpu.as_ref().map(|on_gpu| &on_gpu.gpu).or(self.reading.as_ref()))?;
-        let stream = sink.stream.clone();
-        self.keeps_on_device = stream.is_some();
-        let decoder = self.decoder.clone();
-        self.stats.write_time = self.fill(&mut sink)?;
-        let started = Instant::now();
-        let file = install(decoder.as_ref(), || sink.finish())?;
-        self.handle.check()?;
-        // The rejects go first: an output without them would have lost rows.
-        self.commit_rejects()?;
-        self.stats.output_bytes = file.commit().map_err(IntoError::into_error)?;
-        self.stats.write_time += started.elapsed();
-        if let Some(stream) = stream {
-            self.stats.device = Device::Gpu(stream.device());
-            self.stats.kernel_launches += stream.usage().launches;
-            self.stats.host_waits += stream.usage().waits;
-        }
-        Ok(self.stats())
-    }
-
-    /// A GPU is written to on a thread of its own, while the next rows are decoded.
-    /// Gives the time that the writing took.
-    fn fill(&mut self, sink: &mut Sink) -> Result<Duration> {
-        /// A GPU's tables are few and large, and it writes several row groups at a time.
-        const WAITING_TABLES: usize = 8;
-        let (decoder, (sender, receiver)) = (self.decoder.clone(), sync_channel(WAITING_TABLES));
-        let mut write = move |table| {
-            let started = Instant::now();
-            install(decoder.as_ref(), || sink.write(table)).map(|()| started.elapsed())
-        };
-        if !self.keeps_on_device {
-            return std::iter::from_fn(|| self.next_table().transpose()).map(|table| write(table?)).sum();
-        }
-        std::thread::scope(|scope| {
-            let writer = scope.spawn(move || receiver.into_iter().map(write).sum::<Result<Duration>>());
-            let mut tables = std::iter::from_fn(|| self.next_table().transpose());
-            // Sending fails only after the writer has, and its error is the one to give.
-            let decoded = tables.find_map(|table| table.map(|table| sender.send(table).err().map(drop)).transpose());
-            drop(sender);
-            let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            decoded.unwrap_or(Ok(())).map(|()| written)
-        })
     }
 
     /// Writes all rows as JSON lines. A closed pipe ends the scan early, and is no error.
@@ -189,8 +145,7 @@ impl Scan {
                 self.stats.read_time += read_time;
                 match chunk {
                     Some(chunk) => {
-                        self.current =
-                            Some(Current::new(chunk.map_err(|error| self.explain(error))?, self.record_limit)?)
+                        self.current = Some(Current::new(chunk.map_err(|error| self.explain(error))?, self.limits)?)
                     }
                     None => break,
                 }

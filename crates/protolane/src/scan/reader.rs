@@ -4,6 +4,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
 
 use protolane_io::Chunk;
+use rayon::Yield;
 
 use super::ScanHandle;
 use crate::{Error, ErrorKind, Result};
@@ -37,7 +38,13 @@ impl Reader {
     pub fn next(&self, handle: &ScanHandle) -> Result<Read> {
         loop {
             handle.check()?;
-            match self.0.recv_timeout(Duration::from_millis(50)) {
+            // On a thread of a pool, the reader may need this very thread.
+            let patience = match rayon::yield_now() {
+                Some(Yield::Executed) => 0,
+                Some(Yield::Idle) => 1,
+                None => 50,
+            };
+            match self.0.recv_timeout(Duration::from_millis(patience)) {
                 Ok(read) => return Ok(read),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {

@@ -7,14 +7,14 @@ use arrow_select::filter::{filter, filter_record_batch};
 use arrow_select::nullif::nullif;
 use protolane_cuda::DeviceArray;
 use protolane_decode::HostRows;
-use protolane_io::Chunk;
+use protolane_io::{Chunk, Limits};
 use protolane_parquet::Column;
 
 use super::{Scan, hints};
 use crate::batches::{Batcher, Columns};
 use crate::error::{IntoError, Public};
 use crate::output::Table;
-use crate::{BadRow, Batch, Decoder, Error, ErrorKind, OnError, Result, Rows};
+use crate::{BadRow, Batch, Decoder, Device, Error, ErrorKind, OnError, Result, Rows};
 
 /// The chunk being decoded.
 pub(super) struct Current {
@@ -28,17 +28,17 @@ pub(super) struct Current {
 }
 
 impl Current {
-    pub fn new(mut chunk: Chunk, record_limit: usize) -> Result<Self> {
+    pub fn new(mut chunk: Chunk, limits: Limits) -> Result<Self> {
         let Some(array) = chunk.records.clone() else {
             return Ok(Self { chunk, records: None, next: 0, batcher: None });
         };
         let rows = HostRows::new(&array).public()?;
         if chunk.offsets.is_empty() {
             let sizes = (0..rows.len()).map(|index| (index, rows.get(index).map_or(0, <[u8]>::len)));
-            let too_long = |size| {
-                format!("the record has {size} bytes, more than the limit of {record_limit} (--max-message-size)")
-            };
-            chunk.damaged.extend(sizes.filter(|row| row.1 > record_limit).map(|(index, size)| (index, too_long(size))));
+            let too_long = |size| format!("the record has {size} bytes, more than {}", limits.describe_record());
+            chunk
+                .damaged
+                .extend(sizes.filter(|row| row.1 > limits.record).map(|(index, size)| (index, too_long(size))));
         }
         let array = match chunk.damaged.is_empty() {
             true => array,
@@ -146,7 +146,9 @@ impl Scan {
         let is_bad = &undecodable | &marks(start, len, damaged.iter().copied());
         is_bad.set_indices().try_for_each(|index| self.reject(current, start + index))?;
         self.stats.add_decoding(batch.stats());
-        self.stats.record_bytes += (start..start + len).map(|index| current.bytes(index).len() as u64).sum::<u64>();
+        self.stats.record_bytes +=
+            current.records.as_ref().map_or(0, |(rows, _)| rows.bytes_in(start..start + len)) as u64;
+        self.has_left_gpu |= self.gpu.is_some() && batch.stats().device == Device::Cpu;
 
         let mut kept = current.chunk.kept.as_ref().map(|kept| kept.slice(start, len));
         let mut decoded = if self.keeps_on_device { batch.rows } else { Columns::Host(batch.rows.into_host()?) };

@@ -1,10 +1,14 @@
 //! `bench`: the speed of each stage, on records held in memory.
 
+mod sink;
+
+use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
 use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray, builder::LargeBinaryBuilder};
+use arrow_buffer::OffsetBuffer;
 use arrow_schema::{Schema, SchemaRef};
 use clap::ValueEnum;
 use protolane::{
@@ -12,6 +16,7 @@ use protolane::{
 };
 use protolane_io::{Limits, Progress, Records, find_inputs};
 use serde_json::json;
+use sink::MemorySink;
 
 use crate::args::{Bench, Stage};
 use crate::{BAD_DATA, Failure, Outcome, print, report};
@@ -77,7 +82,7 @@ pub fn run(args: &Bench) -> Outcome {
 
 /// The inputs' records, repeated or cut to the size or count asked for.
 fn load(args: &Bench) -> Outcome<LargeBinaryArray> {
-    let limits = Limits { chunk: 64 << 20, record: 1 << 30 };
+    let limits = Limits { chunk: 64 << 20, record: 1 << 30, memory: None };
     let is_enough = |rows: usize, bytes: usize| args.rows.map_or(bytes >= args.size, |wanted| rows >= wanted);
     let (mut chunks, mut rows, mut bytes) = (Vec::new(), 0, 0);
     let mut records =
@@ -145,10 +150,7 @@ impl Subject<'_> {
     fn write(&self) -> Outcome<(usize, f64)> {
         let (on_host, bytes) = self.decoded()?;
         if self.gpu.is_none() {
-            return Ok((
-                bytes,
-                median_seconds(|| self.to_file(|writer| on_host.iter().try_for_each(|batch| writer.write(batch))))?,
-            ));
+            return Ok((bytes, self.time_file(|writer| on_host.iter().try_for_each(|batch| writer.write(batch)))?));
         }
         let on_gpu = self.decoder.decode_to_gpu(self.records)?.map(|batch| Ok(batch?.into_rows()));
         let on_gpu = on_gpu.collect::<protolane::Result<Vec<GpuArray>>>()?;
@@ -194,29 +196,37 @@ impl Subject<'_> {
         Ok((encoder.engine(), bytes, seconds))
     }
 
+    /// A GPU takes the records from pinned memory.
     fn convert(&self) -> Outcome<f64> {
-        median_seconds(|| {
-            self.to_file(|writer| match self.gpu {
-                Some(_) => {
-                    self.decoder.decode_to_gpu(self.records)?.try_for_each(|batch| writer.write_gpu(batch?.rows()))
-                }
-                None => self
-                    .decoder
+        let Some(gpu) = self.gpu else {
+            return self.time_file(|writer| {
+                self.decoder
                     .decode(self.records)?
-                    .try_for_each(|batch| writer.write(&self.as_batch(batch?.into_rows()))),
+                    .try_for_each(|batch| writer.write(&self.as_batch(batch?.into_rows())))
+            });
+        };
+        let (offsets, bytes, _) = self.records.clone().into_parts();
+        let offsets = OffsetBuffer::new(gpu.pin_for_benchmark(offsets.inner().inner())?.into());
+        let records = LargeBinaryArray::new(offsets, gpu.pin_for_benchmark(&bytes)?, None);
+        // As in a scan, decoding and writing each have a thread.
+        self.time_file(|writer| {
+            let (mut batches, (sender, receiver)) = (self.decoder.decode_to_gpu(&records)?, sync_channel(4));
+            std::thread::scope(|scope| {
+                scope.spawn(move || batches.all(|batch| sender.send(batch).is_ok()));
+                receiver.into_iter().try_for_each(|batch| writer.write_gpu(batch?.rows()))
             })
         })
     }
 
-    /// Makes a whole file in host memory.
-    fn to_file(
-        &self,
-        fill: impl FnOnce(&mut ParquetWriter<Vec<u8>>) -> protolane::Result<()>,
-    ) -> protolane::Result<()> {
-        let mut writer =
-            ParquetWriter::new(Vec::with_capacity(self.records.values().len()), self.schema(), &self.options)?;
-        fill(&mut writer)?;
-        writer.finish().map(drop)
+    /// Makes a whole file in host memory, again and again.
+    fn time_file(&self, fill: impl Fn(&mut ParquetWriter<&mut MemorySink>) -> protolane::Result<()>) -> Outcome<f64> {
+        let mut sink = MemorySink::default();
+        median_seconds(|| {
+            sink.len = 0;
+            let mut writer = ParquetWriter::new(&mut sink, self.schema(), &self.options)?;
+            fill(&mut writer)?;
+            writer.finish().map(drop)
+        })
     }
 
     fn schema(&self) -> SchemaRef {

@@ -1,0 +1,162 @@
+//! Lays encoded row groups end to end, and closes the file.
+
+use std::io::{self, IoSlice, Write};
+
+use bytes::Bytes;
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterPropertiesPtr;
+use parquet::file::writer::SerializedRowGroupWriter;
+use parquet::schema::types::SchemaDescPtr;
+use tempfile::SpooledTempFile;
+
+use crate::encoder::{Encoded, Encoder};
+use crate::footer::{Described, Footer};
+use crate::placed::{Placeholder, placed_at};
+use crate::tree::Route;
+use crate::{Result, index};
+
+/// A sink, and how much has been written to it.
+pub struct Counted<W> {
+    inner: W,
+    pub written: u64,
+}
+
+impl<W: Write> Write for Counted<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.inner.write(bytes).inspect(|&count| self.written += count as u64)
+    }
+
+    fn write_vectored(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+        self.inner.write_vectored(pieces).inspect(|&count| self.written += count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+impl<W: Write> Counted<W> {
+    /// Offers the sink all pieces at once, so that it can copy them side by side.
+    fn write_pieces<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<()> {
+        let mut pieces: Vec<_> = pieces.into_iter().filter(|piece| !piece.is_empty()).map(IoSlice::new).collect();
+        let mut rest = &mut pieces[..];
+        while !rest.is_empty() {
+            match self.write_vectored(rest) {
+                Ok(0) => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
+                Ok(count) => IoSlice::advance_slices(&mut rest, count),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct FileWriter<W> {
+    sink: Counted<W>,
+    footer: Footer,
+    /// The records of the decode index so far.
+    index: SpooledTempFile,
+    /// A row group was left unfinished.
+    is_broken: bool,
+}
+
+impl<W: Write + Send> FileWriter<W> {
+    /// Past `metadata_bytes`, what the end of the file needs is kept in temporary files.
+    pub fn new(
+        inner: W,
+        leaves: SchemaDescPtr,
+        properties: WriterPropertiesPtr,
+        metadata_bytes: usize,
+    ) -> Result<Self> {
+        let mut sink = Counted { inner, written: 0 };
+        sink.write_all(b"PAR1")?;
+        let (footer, index) = (Footer::new(leaves, properties, metadata_bytes), SpooledTempFile::new(metadata_bytes));
+        Ok(Self { sink, footer, index, is_broken: false })
+    }
+
+    /// How many row groups have been written.
+    pub fn groups(&self) -> usize {
+        self.footer.groups
+    }
+
+    pub fn append(&mut self, encoder: &Encoder, mut encoded: Encoded) -> Result<()> {
+        if encoder.settings.discard {
+            return Ok(());
+        }
+        self.check()?;
+        self.is_broken = true;
+        let start = self.sink.written;
+        let described = if encoded.foreign.is_empty() {
+            match encoded.on_device.take() {
+                Some((bytes, stream)) => {
+                    stream.drain(&bytes, |pieces| self.sink.write_pieces(pieces.iter().copied()))?
+                }
+                None => {
+                    self.sink.write_pieces(encoded.native.iter().flat_map(|leaf| &leaf.0).map(|piece| &piece[..]))?
+                }
+            }
+            splice(&self.footer, &mut self.index, encoder, encoded, start, io::sink())?
+        } else {
+            splice(&self.footer, &mut self.index, encoder, encoded, start, &mut self.sink)?
+        };
+        self.footer.add(described, &mut self.sink)?;
+        self.is_broken = false;
+        Ok(())
+    }
+
+    pub fn finish(mut self, encoder: &Encoder) -> Result<W> {
+        self.check()?;
+        let pointer = index::seal(self.index, self.sink.written, &mut self.sink)?;
+        let routes = encoder.tree.routes.iter().zip(&encoder.leaf_counts);
+        let is_native: Vec<bool> =
+            routes.flat_map(|(route, &leaves)| vec![matches!(route, Route::Native(_)); leaves]).collect();
+        self.footer.finish(pointer, &is_native, &mut self.sink)?;
+        self.sink.flush()?;
+        Ok(self.sink.inner)
+    }
+
+    fn check(&self) -> Result<()> {
+        let broken = || ParquetError::General("an earlier write failed, so the file cannot be completed".into());
+        if self.is_broken { Err(broken().into()) } else { Ok(()) }
+    }
+}
+
+/// Places a row group's chunks from `start`. Their bytes pass through `out` only if some are the `parquet` crate's.
+fn splice(
+    footer: &Footer,
+    records: &mut SpooledTempFile,
+    encoder: &Encoder,
+    Encoded { native, foreign, mut index, .. }: Encoded,
+    start: u64,
+    out: impl Write + Send,
+) -> Result<Described> {
+    let (mut placed, mut described, has_foreign) = (placed_at(start, out)?, None, !foreign.is_empty());
+    let on_close = Box::new(|_, group, _, column_indexes, offset_indexes| {
+        described = Some(Described { group, column_indexes, offset_indexes });
+        Ok(())
+    });
+    let (leaves, properties) = (footer.leaves.clone(), footer.properties.clone());
+    let mut group =
+        SerializedRowGroupWriter::new(leaves, properties, &mut placed, footer.groups as i32, Some(on_close));
+    let (mut native, mut foreign) = (native.into_iter(), foreign.into_iter());
+    for (route, &leaves) in encoder.tree.routes.iter().zip(&encoder.leaf_counts) {
+        match route {
+            Route::Native(_) => native.by_ref().take(leaves).try_for_each(|(pieces, chunk, record)| {
+                index.extend(record);
+                match has_foreign {
+                    true => group.append_column(&Bytes::from(pieces.concat()), chunk),
+                    false => group.append_column(&Placeholder, chunk),
+                }
+            })?,
+            Route::Foreign => {
+                index.extend(std::iter::repeat_n(index::UNDESCRIBED, leaves));
+                foreign.next().into_iter().flatten().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?
+            }
+        }
+    }
+    group.close()?;
+    placed.flush()?;
+    records.write_all(&index)?;
+    Ok(described.ok_or_else(|| ParquetError::General("a row group was not described".into()))?)
+}

@@ -1,0 +1,102 @@
+"""--memory-limit holds, by the kernel's own count of the process's peak."""
+
+import gzip
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from harness import M, command, records, run, write
+from wire import delimited, field, varint
+
+ON_GPU = bool(os.environ.get("PROTOLANE_TEST_GPU"))
+LIMIT = (1024 if ON_GPU else 256) << 20
+# A child's peak starts at its parent's size, so a small parent measures it.
+MEASURE = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10)
+"""
+
+
+def within_limit(*arguments, output="out.parquet", status=0):
+    line = command("convert", *arguments, "-o", output, "--memory-limit", LIMIT)
+    done = subprocess.run([sys.executable, "-c", MEASURE, *line], capture_output=True, text=True)
+    ended, peak = map(int, done.stdout.split())
+    assert ended == status, done.stderr
+    assert peak <= LIMIT
+    assert Path(output).exists() == (status == 0) and not list(Path().glob(".protolane-*"))
+    return done.stderr
+
+
+def zstd(content, copies=1):
+    return pa.compress(content, "zstd", asbytes=True) * copies
+
+
+def test_five_thousand_columns_over_nearly_empty_rows():
+    """PROTOLANE_SPARSE_ROWS=2000000 runs it at full size."""
+    count, rng = int(os.environ.get("PROTOLANE_SPARSE_ROWS", 20_000)), random.Random(1)
+    fields = " ".join(f"optional {'string' if at % 5 == 0 else 'int64'} c{at} = {at};" for at in range(1, 5001))
+    write("wide.proto", f'syntax = "proto3"; message W {{ {fields} }}'.encode())
+    numbers = [rng.randrange(1000) * 5 + 1 for _ in range(count)]
+    rows = [field(number, 0, varint(at)) for at, number in enumerate(numbers)]
+    within_limit(records(rows), "--schema", "wide.proto")
+    if count <= 100_000:
+        table = pq.read_table("out.parquet", columns=["c1", "c4996", "c5"])
+        assert table["c5"].null_count == count
+        for number in (1, 4996):
+            assert table[f"c{number}"].to_pylist() == [at if own == number else None for at, own in enumerate(numbers)]
+
+
+@pytest.mark.parametrize("threads", [1, 16])
+def test_an_input_that_inflates_far_past_the_limit(threads):
+    piece = delimited([field(1, 0, b"\x07") + field(2, 2, b"x" * 1000)] * 10_000)
+    within_limit(write("in.zst", zstd(piece, 60)), *M, "--threads", threads)
+    assert pc.sum(pq.read_table("out.parquet", columns=["a"])["a"]).as_py() == 7 * 600_000
+
+
+def test_millions_of_empty_rows_from_a_few_bytes():
+    within_limit(write("in.gz", gzip.compress(bytes(1 << 20)) * 20), *M, "--framing", "delimited")
+    assert pq.ParquetFile("out.parquet").metadata.num_rows == 20 << 20
+
+
+@pytest.mark.parametrize("framing", ["single", "delimited", "grpc"])
+def test_one_record_that_inflates(framing):
+    megabyte = gzip.compress(bytes(1 << 20))
+    content = {
+        "single": megabyte * 2000,
+        "delimited": gzip.compress(varint(200 << 20)) + megabyte * 200,
+        "grpc": b"\x01" + (len(megabyte) * 2000).to_bytes(4, "big") + megabyte * 2000,
+    }[framing]
+    assert "--memory-limit" in within_limit(write("in.bin", content), *M, "--framing", framing, status=1)
+
+
+def test_one_record_whose_columns_are_far_larger():
+    fields = " ".join(f"optional int64 c{at} = {at};" for at in range(1, 1001))
+    write("wide.proto", f'syntax = "proto3"; message W {{ message I {{ {fields} }} repeated I items = 1; }}'.encode())
+    row = b"".join(field(1, 2, field(at % 1000 + 1, 0, b"\x01")) for at in range(400_000))
+    error = within_limit(records([row]), "--schema", "wide.proto", status=1)
+    assert ("no room" if ON_GPU else "--select") in error
+
+
+def test_a_zstd_window_that_is_too_large():
+    header = b"\x28\xb5\x2f\xfd\x00" + bytes([(30 - 10) << 3])
+    repeated_zeros = (128 << 10 << 3 | 1 << 1).to_bytes(3, "little") + b"\x00"
+    error = within_limit(write("in.zst", header + repeated_zeros * 20_000), *M, "--framing", "delimited", status=1)
+    assert "memory" in error
+
+
+def test_an_arrow_batch_that_another_library_inflates():
+    table = pa.table({"zeros": pa.Array.from_buffers(pa.int8(), 2 * LIMIT, [None, pa.py_buffer(bytes(2 * LIMIT))])})
+    with pa.ipc.new_file("in.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write(table)
+    assert "--memory-limit" in within_limit("in.arrow", status=1)
+
+
+def test_a_limit_that_is_too_small_is_refused():
+    assert "at least" in run("cat", records([b""]), *M, "--memory-limit", "10MB", status=2).stderr
