@@ -1,5 +1,7 @@
 """--memory-limit holds, by the kernel's own count of the process's peak."""
 
+import contextlib
+import ctypes
 import gzip
 import os
 import random
@@ -92,10 +94,38 @@ def test_a_zstd_window_that_is_too_large():
 
 
 def test_an_arrow_batch_that_another_library_inflates():
-    table = pa.table({"zeros": pa.Array.from_buffers(pa.int8(), 2 * LIMIT, [None, pa.py_buffer(bytes(2 * LIMIT))])})
+    table = pa.table({"zeros": pa.Array.from_buffers(pa.int64(), LIMIT // 5, [None, pa.py_buffer(bytes(2 * LIMIT))])})
     with pa.ipc.new_file("in.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write(table)
     assert "--memory-limit" in within_limit("in.arrow", status=1)
+
+
+@contextlib.contextmanager
+def gpu_with_only(free_bytes):
+    cuda, context, free = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t()
+    assert cuda.cuInit(0) == cuda.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
+    try:
+        assert cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(ctypes.c_size_t())) == 0
+        assert cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(free.value - free_bytes)) == 0
+        yield
+    finally:
+        cuda.cuCtxDestroy_v2(context)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="PROTOLANE_TEST_GPU is not set")
+def test_a_gpu_that_another_process_has_filled():
+    piece = delimited([field(1, 0, varint(at)) + field(2, 2, b"%0200d" % at) for at in range(100_000)])
+    flags = ["convert", write("in.bin", piece * 30), *M, "--compression", "none", "--threads", 2, "--force"]
+    run(*flags, "-o", "whole.parquet")
+    reports = []
+    for megabytes in (100, 700, 1000, 1500, 2200):
+        with gpu_with_only(megabytes << 20):
+            reports.append(run(*flags, "-o", "out.parquet", "--device", "auto").stderr)
+        assert Path("out.parquet").read_bytes() == Path("whole.parquet").read_bytes()
+    assert "on cpu" in reports[0] and any("the CPU took over" in report for report in reports)
+    with gpu_with_only(1000 << 20):
+        assert "no room" in run(*flags, "-o", "never.parquet", status=1).stderr
+    assert not Path("never.parquet").exists()
 
 
 def test_a_limit_that_is_too_small_is_refused():

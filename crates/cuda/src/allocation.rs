@@ -29,7 +29,7 @@ pub(crate) struct Allocation {
 impl Allocation {
     pub fn new(backend: &Arc<dyn Backend>, allowance: &Arc<Allowance>, bytes: usize) -> Result<Self> {
         let with_these = |used: usize| used.checked_add(bytes).filter(|&total| total <= allowance.limit);
-        allowance.used.fetch_update(Relaxed, Relaxed, with_these).map_err(|_| DeviceError::OutOfMemory(bytes))?;
+        allowance.used.fetch_update(Relaxed, Relaxed, with_these).map_err(|_| DeviceError::no_room_for(bytes))?;
         let address = backend.allocate(bytes).inspect_err(|_| _ = allowance.used.fetch_sub(bytes, Relaxed))?;
         Ok(Self { backend: backend.clone(), allowance: allowance.clone(), address, bytes })
     }

@@ -36,12 +36,18 @@ pub enum DeviceError {
     /// There is no GPU that we can use.
     #[error("{0}")]
     Unavailable(String),
-    /// An allocation failed.
-    #[error("the GPU has no room for {0} more bytes")]
-    OutOfMemory(usize),
+    /// There was no room for what is named.
+    #[error("the GPU has no room for {0}")]
+    OutOfMemory(String),
     /// The driver or the compiler reported a fault.
     #[error("{0}")]
     Failed(String),
+}
+
+impl DeviceError {
+    pub(crate) fn no_room_for(bytes: usize) -> Self {
+        Self::OutOfMemory(format!("{bytes} more bytes"))
+    }
 }
 
 /// The result of device work.

@@ -144,7 +144,7 @@ impl Stream {
     /// A copy of `bytes` in pinned host memory, which is kept until the process ends.
     pub fn pinned_copy(&self, bytes: &[u8]) -> Result<Buffer> {
         let start = std::ptr::NonNull::new(self.backend.pin(bytes.len().max(1))?);
-        let start = start.ok_or(DeviceError::OutOfMemory(bytes.len()))?;
+        let start = start.ok_or(DeviceError::no_room_for(bytes.len()))?;
         // SAFETY: the memory is new, has this size, and is never freed.
         Ok(unsafe {
             start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());

@@ -100,7 +100,7 @@ impl<W: Write + Send> FileWriter<W> {
         } else {
             splice(&self.footer, &mut self.index, encoder, encoded, start, &mut self.sink)?
         };
-        self.footer.add(described, &mut self.sink)?;
+        self.footer.add(described)?;
         self.is_broken = false;
         Ok(())
     }

@@ -3,14 +3,14 @@
 //! The `parquet` crate serializes a whole footer at once, from structs that take ten times its size. So it is given some
 //! row groups at a time, and their bytes are joined into one list.
 
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::sync::Arc;
 
 use parquet::errors::ParquetError;
 use parquet::file::metadata::page_index::PageIndexBuilder;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataWriter,
-    RowGroupMetaData,
+    ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataOptions,
+    ParquetMetaDataReader, ParquetMetaDataWriter, RowGroupMetaData,
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
@@ -21,24 +21,14 @@ use tempfile::SpooledTempFile;
 
 use crate::Result;
 use crate::file::Counted;
-use crate::page::put_varint;
 use crate::placed::placed_at;
+use crate::thrift::{Frame, unexpected};
 
 /// About what the structs take for each column chunk, and for each page.
 const CHUNK_BYTES: usize = 1200;
 const PAGE_BYTES: usize = 200;
 /// Row groups are serialized side by side, in parts of about this many column chunks.
 const PART_CHUNKS: usize = 500;
-
-/// In Thrift's compact protocol: no rows, and an empty list of structs as the next field.
-const NO_ROW_GROUPS: [u8; 3] = [0, LIST_FIELD, STRUCTS];
-const LIST_FIELD: u8 = 0x19;
-const STRUCTS: u8 = 0x0c;
-/// A list of this length or more has its length in a varint.
-const LONG_LIST: usize = 15;
-/// A `ColumnOrder`: the union's field, which is an empty struct, and two ends.
-const TYPE_ORDER: [u8; 3] = [0x1c, 0, 0];
-const TOTAL_ORDER: [u8; 3] = [0x2c, 0, 0];
 
 pub struct Described {
     pub group: RowGroupMetaData,
@@ -54,98 +44,75 @@ pub struct Footer {
     held: Vec<Described>,
     held_bytes: usize,
     most_held_bytes: usize,
-    /// The ends of a footer without key-value pairs, once they are needed.
-    bare_frame: Option<(Vec<u8>, Vec<u8>)>,
-    /// The row groups before those that are held.
-    serialized: SpooledTempFile,
+    /// The parts before the row groups that are held, each as its page indexes and a footer that puts those at offset 0.
+    spooled: SpooledTempFile,
+    spooled_sizes: Vec<[usize; 2]>,
 }
 
 impl Footer {
     pub fn new(leaves: SchemaDescPtr, properties: WriterPropertiesPtr, most_held_bytes: usize) -> Self {
-        let serialized = SpooledTempFile::new(most_held_bytes);
-        Self {
-            leaves,
-            properties,
-            groups: 0,
-            rows: 0,
-            held: Vec::new(),
-            held_bytes: 0,
-            most_held_bytes,
-            bare_frame: None,
-            serialized,
-        }
+        let (held, spooled, spooled_sizes) = (Vec::new(), SpooledTempFile::new(0), Vec::new());
+        Self { leaves, properties, groups: 0, rows: 0, held, held_bytes: 0, most_held_bytes, spooled, spooled_sizes }
     }
 
-    /// When too many row groups are held, their page indexes go to `sink` at once, and not at the file's end.
-    pub fn add(&mut self, described: Described, sink: &mut Counted<impl Write>) -> Result<()> {
+    pub fn add(&mut self, described: Described) -> Result<()> {
         let pages: usize = described.offset_indexes.iter().flatten().map(|index| index.page_locations().len()).sum();
         self.held_bytes += self.leaves.num_columns() * CHUNK_BYTES + pages * PAGE_BYTES;
         self.rows += described.group.num_rows() as u64;
         self.groups += 1;
         self.held.push(described);
-        if self.held_bytes > self.most_held_bytes { self.release(sink) } else { Ok(()) }
+        if self.held_bytes > self.most_held_bytes && self.held.len().is_multiple_of(self.part_groups()) {
+            for part in self.take_parts()? {
+                let (indexes, footer) = serialize(&part, 0)?;
+                self.spooled.write_all(&indexes).and_then(|()| self.spooled.write_all(&footer))?;
+                self.spooled_sizes.push([indexes.len(), footer.len()]);
+            }
+        }
+        Ok(())
     }
 
     /// `is_native` says, for each leaf, whether its statistics are ours.
     pub fn finish(mut self, pointer: KeyValue, is_native: &[bool], sink: &mut Counted<impl Write>) -> Result<()> {
-        self.release(sink)?;
+        let (frame, mut groups) = (self.frame()?, SpooledTempFile::new(self.most_held_bytes));
+        self.spooled.rewind()?;
+        for sizes in &self.spooled_sizes {
+            let [mut indexes, mut footer] = sizes.map(|size| vec![0; size]);
+            self.spooled.read_exact(&mut indexes).and_then(|()| self.spooled.read_exact(&mut footer))?;
+            groups.write_all(&place(&moved(&footer, &self.leaves, sink.written)?, 0, &frame)?.1)?;
+            sink.write_all(&indexes)?;
+        }
+        for (indexes, own) in place_all(self.take_parts()?, sink.written, &frame)? {
+            groups.write_all(&own)?;
+            sink.write_all(&indexes)?;
+        }
+
         let pairs = self.properties.key_value_metadata().into_iter().flatten().cloned().chain([pointer]).collect();
-        let (head, empty) = (self.frame()?.0.clone(), self.alone(Vec::new(), Some(pairs))?);
-        let mut tail = empty.get(head.len() + NO_ROW_GROUPS.len()..).ok_or_else(unexpected)?.to_vec();
-        use_type_order(&mut tail, is_native);
         let start = sink.written;
-        sink.write_all(&[head, list_start(self.rows, self.groups)].concat())?;
-        self.serialized.rewind()?;
-        std::io::copy(&mut self.serialized, sink)?;
-        sink.write_all(&tail)?;
+        sink.write_all(&frame.start(self.rows, self.groups))?;
+        groups.rewind()?;
+        std::io::copy(&mut groups, sink)?;
+        sink.write_all(&frame.end(&self.alone(Vec::new(), Some(pairs))?, is_native)?)?;
         let too_large = |_| ParquetError::General("the footer would pass 2 GiB; write fewer rows to each file".into());
         let length = i32::try_from(sink.written - start).map_err(too_large)?;
         Ok(sink.write_all(&[length.to_le_bytes(), *b"PAR1"].concat())?)
     }
 
-    fn release(&mut self, sink: &mut Counted<impl Write>) -> Result<()> {
-        let ((head, tail), held) = (self.frame()?.clone(), std::mem::take(&mut self.held));
-        let (part_groups, mut offset) = (PART_CHUNKS.div_ceil(self.leaves.num_columns()), sink.written);
-        let (part_count, mut offsets) = (held.len().div_ceil(part_groups), Vec::new());
-        // A part's place depends on the size of the indexes before it.
-        let measured = held.into_par_iter().chunks(part_groups).enumerate().map(|(at, part)| {
-            let part = self.metadata(part, None)?;
-            Ok((if at + 1 < part_count { serialize(&part, 0)?.0.len() as u64 } else { 0 }, part))
-        });
-        let (sizes, parts): (Vec<_>, Vec<_>) = measured.collect::<Result<_>>()?;
-        for size in sizes {
-            offsets.push(offset);
-            offset += size;
-        }
-        let serialized = parts.into_par_iter().zip(offsets).map(|(part, offset)| {
-            let rows = part.row_groups().iter().map(|group| group.num_rows() as u64).sum();
-            let (start, (indexes, footer)) =
-                ([&head[..], &list_start(rows, part.num_row_groups())].concat(), serialize(&part, offset)?);
-            let groups = footer.strip_prefix(&start[..]).and_then(|rest| rest.strip_suffix(&tail[..]));
-            Ok((indexes, groups.ok_or_else(unexpected)?.to_vec()))
-        });
-        for (indexes, groups) in serialized.collect::<Result<Vec<_>>>()? {
-            sink.write_all(&indexes)?;
-            self.serialized.write_all(&groups)?;
-        }
+    fn part_groups(&self) -> usize {
+        PART_CHUNKS.div_ceil(self.leaves.num_columns())
+    }
+
+    fn take_parts(&mut self) -> Result<Vec<ParquetMetaData>> {
         self.held_bytes = 0;
-        Ok(())
+        let parts = std::mem::take(&mut self.held).into_par_iter().chunks(self.part_groups());
+        parts.map(|part| self.metadata(part, None)).collect()
     }
 
-    /// What a footer has before its count of rows, and after its row groups.
-    fn frame(&mut self) -> Result<&(Vec<u8>, Vec<u8>)> {
-        let frame = self.bare_frame.take().map_or_else(|| self.find_frame(), Ok)?;
-        Ok(self.bare_frame.insert(frame))
-    }
-
-    fn find_frame(&self) -> Result<(Vec<u8>, Vec<u8>)> {
+    fn frame(&self) -> Result<Frame> {
         let columns = self.leaves.columns().iter().map(|leaf| ColumnChunkMetaData::builder(leaf.clone()).build());
         let group = RowGroupMetaData::builder(self.leaves.clone()).set_num_rows(1);
         let group = group.set_column_metadata(columns.collect::<std::result::Result<_, _>>()?).build()?;
         let one_row = vec![Described { group, column_indexes: Vec::new(), offset_indexes: Vec::new() }];
-        let (mut head, other) = (self.alone(Vec::new(), None)?, self.alone(one_row, None)?);
-        let rest = head.split_off(head.iter().zip(other).take_while(|(own, other)| *own == other).count());
-        Ok((head, rest.strip_prefix(&NO_ROW_GROUPS).ok_or_else(unexpected)?.to_vec()))
+        Frame::find(self.alone(Vec::new(), None)?, &self.alone(one_row, None)?)
     }
 
     /// The footer of a file that has only these row groups.
@@ -169,6 +136,35 @@ impl Footer {
     }
 }
 
+/// A spooled part without its page indexes, which are to be at `offset`.
+fn moved(footer: &[u8], leaves: &SchemaDescPtr, offset: u64) -> Result<ParquetMetaData> {
+    let options = ParquetMetaDataOptions::new().with_schema(leaves.clone()).with_encoding_stats_as_mask(false);
+    let mut part = ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options))?.into_builder();
+    let (mut groups, shift) = (part.take_row_groups(), |own: Option<i64>| own.map(|own| own + offset as i64));
+    for chunk in groups.iter_mut().flat_map(RowGroupMetaData::columns_mut) {
+        let builder = chunk.clone().into_builder().set_column_index_offset(shift(chunk.column_index_offset()));
+        *chunk = builder.set_offset_index_offset(shift(chunk.offset_index_offset())).build()?;
+    }
+    Ok(part.set_row_groups(groups).build())
+}
+
+/// As [`place`], for parts whose indexes follow each other.
+fn place_all(parts: Vec<ParquetMetaData>, offset: u64, frame: &Frame) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+    let sizes = parts[..parts.len().saturating_sub(1)].par_iter().map(|part| Ok(serialize(part, 0)?.0.len() as u64));
+    let mut offsets = vec![offset];
+    for size in sizes.collect::<Result<Vec<_>>>()? {
+        offsets.push(offsets[offsets.len() - 1] + size);
+    }
+    parts.into_par_iter().zip(offsets).map(|(part, offset)| place(&part, offset, frame)).collect()
+}
+
+/// A part's page indexes, which go at `offset`, and its share of the footer's list of row groups.
+fn place(part: &ParquetMetaData, offset: u64, frame: &Frame) -> Result<(Vec<u8>, Vec<u8>)> {
+    let ((indexes, footer), rows) =
+        (serialize(part, offset)?, part.row_groups().iter().map(|group| group.num_rows() as u64));
+    Ok((indexes, frame.groups(&footer, rows.sum(), part.num_row_groups())?.to_vec()))
+}
+
 /// The page indexes, which go at `offset`, and the footer.
 fn serialize(metadata: &ParquetMetaData, offset: u64) -> Result<(Vec<u8>, Vec<u8>)> {
     let mut bytes = Vec::new();
@@ -177,31 +173,4 @@ fn serialize(metadata: &ParquetMetaData, offset: u64) -> Result<(Vec<u8>, Vec<u8
     bytes.truncate(end);
     let footer = bytes.split_off(end - u32::from_le_bytes(length) as usize);
     Ok((bytes, footer))
-}
-
-fn unexpected() -> ParquetError {
-    ParquetError::General("the footer does not have its usual form".into())
-}
-
-/// The count of rows, and the start of the list of row groups.
-fn list_start(rows: u64, groups: usize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    put_varint(rows * 2, &mut bytes);
-    bytes.extend([LIST_FIELD, (groups.min(LONG_LIST) as u8) << 4 | STRUCTS]);
-    if groups >= LONG_LIST {
-        put_varint(groups as u64, &mut bytes);
-    }
-    bytes
-}
-
-/// The crate declares floats to be in IEEE 754 total order, with no way to choose. Readers that do not know that order,
-/// such as pyarrow 27, then ignore their statistics. Our bounds follow the older type-defined order.
-fn use_type_order(tail: &mut [u8], is_native: &[bool]) {
-    // The list of orders is the last field, and only the footer's end follows.
-    let end = tail.len().saturating_sub(1);
-    let orders = tail[end.saturating_sub(3 * is_native.len())..end].as_chunks_mut().0;
-    // Should the footer ever end otherwise, it is left as it is, and is still valid.
-    if orders.iter().all(|order| [TYPE_ORDER, TOTAL_ORDER].contains(order)) {
-        orders.iter_mut().zip(is_native).filter(|leaf| *leaf.1).for_each(|(order, _)| *order = TYPE_ORDER);
-    }
 }

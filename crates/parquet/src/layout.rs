@@ -28,7 +28,7 @@ pub struct Limits {
 impl Limits {
     /// The most that the pages of one range of rows weigh together, unless it is one row.
     fn slice_bytes(&self) -> u64 {
-        self.group_bytes / 8
+        (self.group_bytes / 2).min(32 << 20)
     }
 }
 

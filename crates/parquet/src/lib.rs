@@ -2,7 +2,7 @@
 //!
 //! Both encoders measure the same facts about a column chunk, and all decisions are made from those facts in shared code:
 //! `layout` cuts row groups and pages, `choice` picks encodings, `page` writes headers, and `metadata` describes the
-//! result. So uncompressed output is the same to the byte. The `parquet` crate writes the footer and the standard
+//! result. So uncompressed output is the same to the byte. The `parquet` crate serializes the footer and the standard
 //! indexes, and `index` adds what `read` needs to plan without touching a page.
 
 mod checksum;
@@ -22,6 +22,7 @@ mod page;
 mod placed;
 pub mod read;
 mod settings;
+mod thrift;
 mod tree;
 mod waiting;
 mod workers;

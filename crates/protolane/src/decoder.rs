@@ -92,6 +92,13 @@ pub(crate) struct OnGpu {
     pub decoder: GpuDecoder,
 }
 
+fn new_pool(threads: usize) -> Result<Arc<ThreadPool>> {
+    match threads {
+        0 => Err(Error::usage("the number of threads must be at least 1")),
+        _ => ThreadPoolBuilder::new().num_threads(threads).build().map(Arc::new).map_err(Error::usage),
+    }
+}
+
 impl Decoder {
     /// Starts choosing the options of a decoder for one of `schema`'s messages.
     pub fn builder(schema: &Schema) -> DecoderBuilder {
@@ -108,16 +115,13 @@ impl Decoder {
     }
 
     pub(crate) fn new(plan: Plan, builder: DecoderBuilder) -> Result<Self> {
-        let pool = builder.threads.map(|threads| match threads {
-            0 => Err(Error::usage("the number of threads must be at least 1")),
-            _ => ThreadPoolBuilder::new().num_threads(threads).build().map(Arc::new).map_err(Error::usage),
-        });
-        Self::assemble(Arc::new(plan), pool.transpose()?, builder, None)
+        Self::assemble(Arc::new(plan), builder.threads.map(new_pool).transpose()?, builder, None)
     }
 
     /// The same decoder, within its share of `memory`.
     pub(crate) fn within(&self, memory: MemoryLimit) -> Result<Self> {
-        Self::assemble(self.0.plan.clone(), self.0.pool.clone(), self.0.options.clone(), Some(memory))
+        let fewer = (self.threads() > memory.most_threads()).then(|| new_pool(memory.most_threads())).transpose()?;
+        Self::assemble(self.0.plan.clone(), fewer.or(self.0.pool.clone()), self.0.options.clone(), Some(memory))
     }
 
     fn assemble(

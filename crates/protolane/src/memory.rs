@@ -27,6 +27,11 @@ impl MemoryLimit {
         Limits { chunk: chunk.min(self.0 / 64), record: record.min(self.0 / 64), memory: Some(self.0) }
     }
 
+    /// Each thread has working memory, and an allocator keeps some more for it.
+    pub fn most_threads(self) -> usize {
+        self.0 / (128 << 20)
+    }
+
     /// For the columns of all batches that are being decoded.
     pub fn for_decoding(self) -> usize {
         self.0 / 8

@@ -24,6 +24,9 @@ pub fn has_cached_kernels() -> bool {
 }
 
 fn check(call: &str, status: CUresult) -> Result<()> {
+    if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+        return Err(DeviceError::OutOfMemory(call.into()));
+    }
     status.result().map_err(|error| {
         let text = error.error_string().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
         DeviceError::Failed(format!("CUDA {call} failed: {text} ({status:?})"))
@@ -84,7 +87,7 @@ impl Backend for Cuda {
             status
         });
         match status {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(DeviceError::OutOfMemory(bytes)),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(DeviceError::no_room_for(bytes)),
             _ => result.map(|()| address),
         }
     }

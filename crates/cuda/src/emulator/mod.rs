@@ -65,7 +65,7 @@ impl Backend for Emulator {
 
     fn allocate(&self, bytes: usize) -> Result<u64> {
         if bytes > MEMORY {
-            return Err(DeviceError::OutOfMemory(bytes));
+            return Err(DeviceError::no_room_for(bytes));
         }
         // SAFETY: the layout is not empty, and the writes stay inside it.
         unsafe {

@@ -132,6 +132,7 @@ struct SpanFiller {
 
   INLINE bool is_busy() const { return items.next < items.end && !reader.is_done(); }
   INLINE bool is_checked() const { return field.flags & (VERIFY_TEXT | REPAIR_TEXT); }
+  INLINE u32 own_tag() const { return field.number * 8 + wire_type_of(field); }
   INLINE Span rest() const { return {reader.at, reader.end - reader.at}; }
 
   INLINE void add(Span span, bool is_valid) {
@@ -141,12 +142,11 @@ struct SpanFiller {
   // Takes up to `most` records. It stops early at a text longer than `longest`, which it gives and does not add.
   INLINE Span add_records(u32 most, u32 longest) {
     for (u32 tag; most > 0 && items.next < items.end && (tag = reader.tag()) != NO_TAG; most--) {
-      if (!has_contents(tag)) {
-        reader.number(tag % 8);
+      if (tag != own_tag()) {
+        skip_record(context, reader, tag, depth);
         continue;
       }
       Span span = read_contents(context, reader, tag, depth);
-      if (tag / 8 != field.number || !fits(field, tag)) continue;
       if (is_checked() && span.length > longest) return span;
       add(span, !is_checked() || is_text(context, span));
       reader.look_ahead();
@@ -187,10 +187,10 @@ COLD bool fill_long_cells(const Context& context, u32 field, Span* spans, u32 de
   while (any_lane(long_text.length || filler.is_busy())) {
     bool is_valid = is_text_in_warp(context, long_text);
     if (long_text.length) filler.add(long_text, is_valid);
-    u32 start = filler.reader.at, tag = filler.field.number * 8 + wire_type_of(filler.field);
+    u32 start = filler.reader.at;
     long_text = filler.add_records(OWN_RECORDS, LONG_TEXT);
     bool has_many = !long_text.length && filler.items.end - filler.items.next >= LEAST_SHARED_RECORDS;
-    RecordRun own = ask_for_help(has_many ? filler.rest() : Span{}, tag, filler.reader.at - start);
+    RecordRun own = ask_for_help(has_many ? filler.rest() : Span{}, filler.own_tag(), filler.reader.at - start);
     for (u32 lanes = helped_lanes(own); lanes; lanes &= lanes - 1)
       filler.share(run_from_lane(own, lowest_lane(lanes)), lowest_lane(lanes));
   }

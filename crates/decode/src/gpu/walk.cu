@@ -22,6 +22,8 @@ COLD Span join(const Context& context, Span first, bool is_joined, Span second, 
   return joined;
 }
 
+// Without the code for lists, the walk fits its registers better.
+template <bool HAS_LISTS>
 struct Walker {
   const Context& context;
   const WalkJob& job;
@@ -79,7 +81,7 @@ struct Walker {
       highest = larger(highest, field.number);
       note_occupied(found);
       if (field.flags & HAS_SEEN) take_single(field, found, current, is_mine, is_revisit);
-      else if (field.flags & BUILT) count_items(field, current, is_mine, is_revisit);
+      else if (HAS_LISTS && field.flags & BUILT) count_items(field, current, is_mine, is_revisit);
       else if (is_mine) pass_over(field, found);
     }
   }
@@ -319,7 +321,8 @@ struct Walker {
   }
 };
 
-KERNEL(walk, WALK_THREADS, 1024, Context, WalkJob) {
+template <bool HAS_LISTS>
+INLINE void walk_block(const Context& common, const WalkJob& job, u32 block) {
   u32 index = block * WALK_THREADS + threadIdx.x;
   // These loads do not wait for each other.
   const TableRule table = common.tables[job.table];
@@ -328,7 +331,7 @@ KERNEL(walk, WALK_THREADS, 1024, Context, WalkJob) {
   u32 present = ballot(is_present);
   if (!present) return;
 
-  Walker walker(common, job, table, index, is_present ? message : Span{});
+  Walker<HAS_LISTS> walker(common, job, table, index, is_present ? message : Span{});
   walker.run();
   for (u32 rest = walker.occupied; rest; rest &= rest - 1) walker.report_occupied((__ffs(rest) - 1) * WARP + lane());
   bool is_settled = walker.complete(present);
@@ -338,3 +341,6 @@ KERNEL(walk, WALK_THREADS, 1024, Context, WalkJob) {
   add_to_status(&common.status->unknown_fields, walker.unknown_fields);
   add_to_status(&common.status->unknown_bytes, walker.unknown_bytes);
 }
+
+KERNEL(walk_with_lists, WALK_THREADS, 896, Context, WalkJob) { walk_block<true>(common, job, block); }
+KERNEL(walk_without_lists, WALK_THREADS, 1024, Context, WalkJob) { walk_block<false>(common, job, block); }

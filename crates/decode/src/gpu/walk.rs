@@ -29,7 +29,8 @@ device_structs! {
     }
 }
 
-static WALK: Kernel = Kernel { program: &PROGRAM, name: "walk", threads: WALK_THREADS };
+static WITH_LISTS: Kernel = Kernel { program: &PROGRAM, name: "walk_with_lists", threads: WALK_THREADS };
+static WITHOUT_LISTS: Kernel = Kernel { program: &PROGRAM, name: "walk_without_lists", threads: WALK_THREADS };
 
 /// The outputs of one node's walk.
 pub struct Walked {
@@ -99,7 +100,8 @@ impl Batch<'_> {
         let sizes: Vec<_> = sizes.collect();
         let mut kept = self.slab(sizes.iter().map(|size| size.0), true)?;
         let mut scratch = self.slab(sizes.iter().map(|size| size.1), true)?;
-        let (mut jobs, mut all, mut first_occupied) = (Jobs::new(WALK_THREADS), Vec::new(), 0);
+        let (mut with_lists, mut without_lists) = (Jobs::new(WALK_THREADS), Jobs::new(WALK_THREADS));
+        let (mut all, mut first_occupied) = (Vec::new(), 0);
         for (id, size) in level.zip(sizes) {
             let (node, space) = (&self.nodes[id], &self.spaces[self.nodes[id].space]);
             let unit = vector_bytes(space.len, 1);
@@ -118,12 +120,13 @@ impl Batch<'_> {
                 depth: node.depth,
                 unused: 0,
             };
-            jobs.push(job, space.len);
+            let has_lists = self.plan.tables[node.table].columns().any(|(_, field, _)| field.repeated);
+            if has_lists { &mut with_lists } else { &mut without_lists }.push(job, space.len);
             all.push(walked);
             first_occupied += self.plan.tables[node.table].fields.len();
         }
         // SAFETY: the outputs have the table's layout, and every span came from a kernel that checked its bounds.
-        unsafe { self.launch(&WALK, &jobs) }?;
+        unsafe { self.launch(&WITH_LISTS, &with_lists).and_then(|()| self.launch(&WITHOUT_LISTS, &without_lists)) }?;
         Ok(all)
     }
 

@@ -13,6 +13,11 @@ INLINE u32 gather_groups(u32 bytes) {
 
 // A varint whose size is known. `Reader::number` is its twin.
 INLINE u64 whole_varint(const u8* bytes, u32 size, bool java_varints) {
+  if (size <= 3) {
+    u32 value = bytes[size - 1];
+    if (size > 1) value = value << 7 | (bytes[size - 2] & 0x7f);
+    return size > 2 ? value << 7 | (bytes[0] & 0x7f) : value;
+  }
   u64 low = load_bytes(bytes, smaller(size, 8u)), value = gather_groups(u32(low));
   if (size > 4) value |= u64(gather_groups(low >> 32)) << 28;
   if (size > 8) value |= u64(bytes[8] & 0x7f) << 56 | u64(size > 9 && (java_varints || bytes[9] & 1)) << 63;
@@ -101,6 +106,11 @@ struct Reader {
 
   INLINE u32 tag() {
     if (is_done()) return NO_TAG;
+    u32 first = u8(peek(at));
+    if (first >= 8 && first < 0x80 && first % 8 <= FIXED32) {
+      at++;
+      return first;
+    }
     u32 tag = prefix();
     if (tag < 8 || tag % 8 > FIXED32) fail();
     return failed ? NO_TAG : tag;
@@ -118,6 +128,11 @@ struct Reader {
   }
 
   INLINE Span delimited() {
+    u32 first = u8(peek(at));
+    if (first < 0x80 && first < end - at) {
+      at += 1 + first;
+      return {at - first, first};
+    }
     u32 length = prefix(), start = at;
     skip(length);
     return failed ? Span{} : Span{start, length};

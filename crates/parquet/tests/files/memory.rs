@@ -2,10 +2,10 @@
 
 use arrow_array::RecordBatch;
 use protolane_cuda::{DeviceError, Stream};
-use protolane_parquet::read::{IndexState, Request};
 use protolane_parquet::{Column, Settings, Workers, WriteError, Writer};
 
 use crate::harness::*;
+use crate::random::for_each_table;
 use crate::reading::wide;
 
 fn try_write(table: &RecordBatch, settings: Settings) -> Result<(Vec<u8>, bool), WriteError> {
@@ -43,14 +43,18 @@ fn workers_do_not_change_the_file() {
 }
 
 #[test]
-fn metadata_that_leaves_memory_early_still_describes_the_file() {
-    let table = wide(4, 2000);
-    let file = write(&table, &Settings { memory: Some(400_000), ..settings(50, 20) }, 300);
-    let metadata = open(&file).metadata().clone();
-    let first_index = metadata.row_group(0).column(0).offset_index_offset().unwrap();
-    assert!(first_index < metadata.row_group(39).column(0).data_page_offset(), "the page indexes were held to the end");
-    assert_holds(&file, &table);
-    let plan = plan(&file, &Request::default());
-    assert_eq!(plan.file().index_state(), IndexState::Valid);
-    assert_reads(&plan, &table);
+fn metadata_that_waits_on_disk_gives_the_same_file() {
+    for_each_table(|_, table, settings| {
+        let (table, settings) =
+            (table.slice(0, table.num_rows().min(300)), Settings { group_rows: 1, ..settings.clone() });
+        let limited = write(&table, &Settings { memory: Some(1 << 20), ..settings.clone() }, 100);
+        let plain = write(&table, &settings, 100);
+        // The footers differ only in deprecated copies of some bounds, which parsing drops.
+        let footer_bytes = u32::from_le_bytes(plain[plain.len() - 8..][..4].try_into().unwrap()) as usize;
+        assert!(limited.starts_with(&plain[..plain.len() - 8 - footer_bytes]));
+        let [limited_groups, plain_groups] =
+            [&limited, &plain].map(|file| format!("{:?}", open(file).metadata().row_groups()));
+        assert!(limited_groups == plain_groups);
+        assert_holds(&limited, &table);
+    });
 }
