@@ -1,12 +1,20 @@
 //! Compiled kernels on disk. A cache that is damaged or cannot be written costs only time.
+//!
+//! Entries are executable code, so a folder or an entry that another user owns or could write is not used.
 
-use std::fs::DirBuilder;
-use std::io::Write;
+use std::ffi::CString;
+use std::fs::{DirBuilder, File, Metadata};
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_128;
 
 use crate::Result;
+
+/// A larger file is damaged, and is not read.
+const LARGEST_ENTRY: u64 = 256 << 20;
 
 pub(super) fn folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -16,52 +24,207 @@ pub(super) fn folder() -> Option<PathBuf> {
 }
 
 pub(super) fn get_or_make(folder: Option<&Path>, key: &str, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-    let Some(folder) = folder else { return make() };
-    let path = folder.join(format!("{:032x}.kernel", XxHash3_128::oneshot(key.as_bytes())));
-    let stored = std::fs::read(&path).unwrap_or_default();
-    if let Some((_, image)) = stored.split_first_chunk().filter(|(hash, image)| **hash == checksum(image)) {
-        return Ok(image.to_vec());
+    // SAFETY: this call has no precondition, and cannot fail.
+    let user = unsafe { libc::geteuid() };
+    let Some(cache) = folder.and_then(|folder| Cache::open(folder, user)) else { return make() };
+    let name = entry_name(key);
+    if let Some(image) = cache.load(&name) {
+        return Ok(image);
     }
     let image = make()?;
-    let _ = store(folder, &path, &image);
+    let _ = cache.store(&name, &image);
     Ok(image)
 }
 
-fn checksum(image: &[u8]) -> [u8; 16] {
-    XxHash3_128::oneshot(image).to_le_bytes()
+fn entry_name(key: &str) -> String {
+    format!("{:032x}.kernel", XxHash3_128::oneshot(key.as_bytes()))
 }
 
-/// The file is private and appears whole, so processes may race to write it.
-fn store(folder: &Path, path: &Path, image: &[u8]) -> std::io::Result<()> {
-    let mut folders = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
-    folders.recursive(true).create(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&[&checksum(image), image].concat())?;
-    file.persist(path)?;
-    Ok(())
+/// It covers the name, so that an entry is good for its own key only.
+fn checksum(name: &str, image: &[u8]) -> [u8; 16] {
+    XxHash3_128::oneshot(&[name.as_bytes(), image].concat()).to_le_bytes()
+}
+
+fn is_written_only_by(user: u32, metadata: &Metadata) -> bool {
+    metadata.uid() == user && metadata.mode() & 0o022 == 0
+}
+
+/// A folder that only its user can write.
+struct Cache<'a> {
+    path: &'a Path,
+    /// Entries are opened through this, since the path may lead elsewhere after it is checked.
+    folder: File,
+    user: u32,
+}
+
+impl<'a> Cache<'a> {
+    fn open(path: &'a Path, user: u32) -> Option<Self> {
+        DirBuilder::new().mode(0o700).recursive(true).create(path).ok()?;
+        let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path).ok()?;
+        is_written_only_by(user, &folder.metadata().ok()?).then_some(Self { path, folder, user })
+    }
+
+    fn load(&self, name: &str) -> Option<Vec<u8>> {
+        // Opening a FIFO would otherwise wait for a writer.
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let c_name = CString::new(name).ok()?;
+        // SAFETY: the folder is open, and the name ends with a zero.
+        let descriptor = unsafe { libc::openat(self.folder.as_raw_fd(), c_name.as_ptr(), flags) };
+        // SAFETY: the descriptor was just opened, and has no other owner.
+        let mut file = (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) })?;
+        let (metadata, mut stored) = (file.metadata().ok()?, Vec::new());
+        if !metadata.is_file() || !is_written_only_by(self.user, &metadata) || metadata.len() > LARGEST_ENTRY {
+            return None;
+        }
+        file.read_to_end(&mut stored).ok()?;
+        let (hash, image) = stored.split_first_chunk()?;
+        (*hash == checksum(name, image)).then(|| image.to_vec())
+    }
+
+    /// The file is private and appears whole, so processes may race to write it.
+    fn store(&self, name: &str, image: &[u8]) -> std::io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(self.path)?;
+        file.write_all(&[&checksum(name, image), image].concat())?;
+        file.persist(self.path.join(name))?;
+        Ok(())
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+    use std::process::Command;
+    use std::sync::Barrier;
+
     use super::*;
 
-    #[test]
-    fn reuses_a_whole_entry_and_replaces_a_damaged_one() {
-        let folder = tempfile::tempdir().unwrap();
-        let get = |made: &[u8]| get_or_make(Some(folder.path()), "key", || Ok(made.to_vec())).unwrap();
-        assert_eq!(get(b"first"), b"first");
-        assert_eq!(get(b"second"), b"first");
-        let path = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
-        let stored = std::fs::read(&path).unwrap();
-        std::fs::write(&path, &stored[..stored.len() - 1]).unwrap();
-        assert_eq!(get(b"third"), b"third");
+    /// A cache, two levels below a temporary folder, in which `key` has the image `first`.
+    struct Filled {
+        root: tempfile::TempDir,
+        folder: PathBuf,
+        entry: PathBuf,
+    }
+
+    impl Filled {
+        fn new() -> Self {
+            let root = tempfile::tempdir().unwrap();
+            let folder = root.path().join("cache/protolane");
+            let cache = Self { entry: folder.join(entry_name("key")), folder, root };
+            assert_eq!([cache.get("first"), cache.get("second")], ["first"; 2]);
+            cache
+        }
+
+        fn get(&self, made: &str) -> String {
+            String::from_utf8(get_or_make(Some(&self.folder), "key", || Ok(made.into())).unwrap()).unwrap()
+        }
+    }
+
+    fn set_mode(path: &Path, mode: u32) {
+        fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
     }
 
     #[test]
-    fn works_without_a_writable_folder() {
+    fn new_folders_and_entries_are_private() {
+        let cache = Filled::new();
+        let made = [cache.folder.parent().unwrap(), &cache.folder, &cache.entry];
+        assert_eq!(made.map(|path| path.metadata().unwrap().mode() & 0o777), [0o700, 0o700, 0o600]);
+    }
+
+    #[test]
+    fn an_entry_that_is_damaged_or_not_private_is_replaced() {
+        let harms: [fn(&Filled, Vec<u8>); 9] = [
+            |cache, _| fs::write(&cache.entry, []).unwrap(),
+            |cache, stored| fs::write(&cache.entry, &stored[..stored.len() - 1]).unwrap(),
+            |cache, stored| fs::write(&cache.entry, [&stored[..16], b"First"].concat()).unwrap(),
+            |cache, _| File::create(&cache.entry).unwrap().set_len(1 << 36).unwrap(),
+            |cache, _| set_mode(&cache.entry, 0o620),
+            |cache, _| set_mode(&cache.entry, 0o602),
+            |cache, _| {
+                get_or_make(Some(&cache.folder), "other", || Ok("other".into())).unwrap();
+                fs::rename(cache.folder.join(entry_name("other")), &cache.entry).unwrap();
+            },
+            |cache, _| {
+                let outside = cache.root.path().join("outside");
+                fs::rename(&cache.entry, &outside).unwrap();
+                std::os::unix::fs::symlink(outside, &cache.entry).unwrap();
+            },
+            |cache, _| {
+                fs::remove_file(&cache.entry).unwrap();
+                assert!(Command::new("mkfifo").arg(&cache.entry).status().unwrap().success());
+            },
+        ];
+        for (number, harm) in harms.iter().enumerate() {
+            let cache = Filled::new();
+            harm(&cache, fs::read(&cache.entry).unwrap());
+            assert_eq!([cache.get("second"), cache.get("third")], ["second"; 2], "harm {number}");
+        }
+    }
+
+    #[test]
+    fn a_folder_in_place_of_an_entry_costs_only_time() {
+        let cache = Filled::new();
+        fs::remove_file(&cache.entry).unwrap();
+        fs::create_dir(&cache.entry).unwrap();
+        assert_eq!([cache.get("second"), cache.get("third")], ["second", "third"]);
+        assert_eq!(cache.folder.read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_folder_that_others_can_write_is_neither_read_nor_written() {
+        let cache = Filled::new();
+        for mode in [0o720, 0o702, 0o1777] {
+            set_mode(&cache.folder, mode);
+            assert_eq!(cache.get("second"), "second");
+        }
+        // Others may read it, and its user need not be able to write it.
+        for mode in [0o500, 0o755] {
+            set_mode(&cache.folder, mode);
+            assert_eq!(cache.get("third"), "first");
+        }
+    }
+
+    #[test]
+    fn what_another_user_owns_is_not_used() {
+        let filled = Filled::new();
+        let owner = filled.entry.metadata().unwrap().uid();
+        assert!(Cache::open(&filled.folder, owner + 1).is_none());
+        let cache = Cache::open(&filled.folder, owner).unwrap();
+        assert!(cache.load(&entry_name("key")).is_some());
+        assert!(Cache { user: owner + 1, ..cache }.load(&entry_name("key")).is_none());
+    }
+
+    #[test]
+    fn works_where_no_folder_can_be_made() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        assert_eq!(get_or_make(Some(&file.path().join("below")), "key", || Ok(vec![1])).unwrap(), [1]);
+        for folder in [file.path(), &file.path().join("below")] {
+            assert_eq!(get_or_make(Some(folder), "key", || Ok(vec![1])).unwrap(), [1]);
+        }
+    }
+
+    /// Threads share nothing here but the folder, just as processes do.
+    #[test]
+    fn racing_to_fill_it_leaves_one_whole_entry() {
+        const RACERS: u8 = 8;
+        let root = tempfile::tempdir().unwrap();
+        let (folder, all_missed) = (root.path().join("cache"), Barrier::new(RACERS.into()));
+        let image = |racer: u8| vec![racer; (1 + usize::from(racer)) << 16];
+        std::thread::scope(|scope| {
+            for racer in 0..RACERS {
+                let (folder, all_missed) = (&folder, &all_missed);
+                scope.spawn(move || {
+                    let make = || {
+                        all_missed.wait();
+                        Ok(image(racer))
+                    };
+                    assert!(get_or_make(Some(folder), "key", make).unwrap() == image(racer));
+                    for _ in 0..20 {
+                        let found = get_or_make(Some(folder), "key", || panic!("the entry is not whole")).unwrap();
+                        assert!(found == image(found[0]));
+                    }
+                });
+            }
+        });
+        assert_eq!(folder.read_dir().unwrap().count(), 1);
     }
 }
