@@ -11,6 +11,9 @@ use crate::rules::{PastRecursion, Rules};
 use crate::select::{EVERYTHING, Selection};
 use crate::*;
 
+/// The tables that build columns may take about this much memory. Fields that have no column count here too.
+const MOST_TABLE_BYTES: usize = 256 << 20;
+
 impl Plan {
     /// Plans the decoding of the message that `options` names.
     pub fn new(pool: &Pool, options: &Options) -> Result<Self, PlanError> {
@@ -100,6 +103,7 @@ struct State {
     path: Vec<usize>,
     path_names: Vec<String>,
     leaves: usize,
+    table_bytes: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -124,6 +128,7 @@ impl<'a> Builder<'a> {
                 "messages nest more than {MAX_DEPTH} deep. Use --select to decode less."
             )));
         }
+        self.count_table(message)?;
         let known = self.known_fields(message);
         if self.rules.spark {
             spark::check_message(&self.pool.messages[message], shape, self.state.path.is_empty(), self.rules)?;
@@ -296,6 +301,27 @@ impl<'a> Builder<'a> {
             return Err(PlanError::Schema(format!(
                 "the schema has more than {MAX_COLUMNS} columns after expanding recursion. Choose the ones that you \
                  need with --select, or allow less recursion."
+            )));
+        }
+        Ok(())
+    }
+
+    /// Each place where a message occurs has its own copy of the message's fields, with their names and defaults.
+    fn count_table(&mut self, message: usize) -> Result<(), PlanError> {
+        let message = &self.pool.messages[message];
+        let field_bytes = |field: &FieldType| {
+            let default = if let Some(Constant::Bytes(bytes)) = &field.default { bytes.len() } else { 0 };
+            size_of::<Field>() + 2 * field.name.len() + field.extension.as_ref().map_or(0, String::len) + default
+        };
+        self.state.table_bytes += size_of::<Table>()
+            + message.name.len()
+            + message.oneofs * size_of::<Vec<usize>>()
+            + message.fields.iter().map(field_bytes).sum::<usize>();
+        if self.state.table_bytes > MOST_TABLE_BYTES {
+            return Err(PlanError::Schema(format!(
+                "the schema takes more than {} MiB after expanding recursion. Choose the columns that you need with \
+                 --select, or allow less recursion.",
+                MOST_TABLE_BYTES >> 20
             )));
         }
         Ok(())

@@ -14,6 +14,9 @@ use buffa_descriptor::generated::descriptor::{
 use super::{Constant, EnumType, FieldType, Kind, MessageType, Pool, compile};
 use crate::{MAX_FIELD_NUMBER, PlanError};
 
+/// For a file's name, and for the full name of a package or a message. Each is copied for all that is declared in it.
+const LONGEST_NAME: usize = 1024;
+
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<FileDescriptorProto>, PlanError> {
     let options = buffa::DecodeOptions::new().with_element_memory_limit(1 << 30);
     match options.decode_from_slice::<FileDescriptorSet>(bytes) {
@@ -92,6 +95,9 @@ impl<'a> Linker<'a> {
         enums: &'a [EnumDescriptorProto],
         extensions: &'a [FieldDescriptorProto],
     ) -> Result<(), PlanError> {
+        if let Some(long) = [&scope.name, name_of(&scope.file.name)].iter().find(|name| name.len() > LONGEST_NAME) {
+            return Err(PlanError::Schema(format!("the name {long:.40}... has more than {LONGEST_NAME} bytes")));
+        }
         self.extensions.extend(extensions.iter().map(|field| (scope.clone(), field)));
         for proto in enums {
             let name = scope.qualify(&proto.name);
