@@ -31,7 +31,7 @@ enum Special {
     Duration,
     FieldMask,
     Value,
-    /// Wrappers, `Struct` and `ListValue`.
+    /// Wrappers, `Struct` and `ListValue`. The field is never a single message, whose zero could hold itself.
     OnlyField,
 }
 
@@ -46,7 +46,7 @@ fn special(table: &Table) -> Option<Special> {
             "Struct" | "ListValue" | "DoubleValue" | "FloatValue" | "Int64Value" | "UInt64Value" | "Int32Value"
             | "UInt32Value" | "BoolValue" | "StringValue" | "BytesValue",
             1,
-        ) => Special::OnlyField,
+        ) if table.fields[0].repeated || table.fields[0].child.is_none() => Special::OnlyField,
         _ => return None,
     })
 }
@@ -128,10 +128,10 @@ impl Writer<'_> {
         for &index in &table.by_number {
             let field = &table.fields[index];
             let is_absent = message.get(index).is_none_or(|value| field.implicit && is_zero(field, value));
+            // An entry shows its zeros too, unless one is an entry, which could go on for ever.
+            let shows_zero = is_entry(table) && !field.child.is_some_and(|child| is_entry(&self.plan.tables[child]));
             // Spark gives its printer no extensions.
-            if (is_absent && !matches!(table.shape, Shape::Entry { .. }))
-                || (self.plan.json.java && field.extension.is_some())
-            {
+            if (is_absent && !shows_zero) || (self.plan.json.java && field.extension.is_some()) {
                 continue;
             }
             self.separate();
@@ -148,7 +148,7 @@ impl Writer<'_> {
         if !field.repeated {
             return self.value(field, message.get(index).unwrap_or(&self.zero(field)), depth);
         }
-        let is_map = field.child.is_some_and(|child| matches!(self.plan.tables[child].shape, Shape::Entry { .. }));
+        let is_map = field.child.is_some_and(|child| is_entry(&self.plan.tables[child]));
         self.write(if is_map { '{' } else { '[' });
         for value in message.fields.get(&index).into_iter().flatten() {
             self.separate();
@@ -239,6 +239,10 @@ impl Writer<'_> {
             }
         }
     }
+}
+
+fn is_entry(table: &Table) -> bool {
+    matches!(table.shape, Shape::Entry { .. })
 }
 
 fn is_zero(field: &Field, value: &Value) -> bool {

@@ -154,3 +154,15 @@ fn launches_and_waits_do_not_grow_with_the_columns() {
     };
     assert_eq!(usage(200), usage(1));
 }
+
+#[test]
+fn json_ends_for_types_whose_zero_would_hold_itself() {
+    let source = r#"syntax = "proto3"; package google.protobuf;
+        message M { Struct a = 1; ListValue b = 2; }
+        message Struct { Struct inner = 1; }
+        message ListValue { Pair pair = 1; }
+        message Pair { option map_entry = true; int32 key = 1; Pair value = 2; }"#;
+    let plan = crate::harness::plan(source, &Options { message: Some("M".into()), ..nulling() });
+    let expected = r#"{"a":"{\"inner\":{}}","b":"{\"pair\":{\"key\":0}}"}"#;
+    assert_eq!(as_json(&plan, &[hex("0a 02 0a 00 12 02 0a 00")]), [expected]);
+}
