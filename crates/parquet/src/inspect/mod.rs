@@ -5,16 +5,15 @@ mod rows;
 use std::fs::File;
 
 use parquet::basic::{Encoding, Repetition, Type as PhysicalType};
-use parquet::column::page::Page;
 use parquet::column::reader::ColumnReader;
-use parquet::errors::{ParquetError, Result};
+use parquet::errors::Result;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
-use parquet::schema::types::{ColumnDescriptor, Type};
+use parquet::schema::types::Type;
 
 pub use rows::inspect_rows;
 
-use crate::choice::bit_width;
+use crate::read::levels::{self, count_levels, sections};
 
 /// A whole file.
 #[derive(Debug)]
@@ -136,7 +135,7 @@ impl ColumnReport {
                 continue;
             }
             let leaf = chunk.column_descr();
-            let damaged = || ParquetError::General(format!("a page of {} has damaged levels", self.path));
+            let damaged = || levels::damaged(leaf);
             let [rep, def, values] = sections(&page, leaf).ok_or_else(damaged)?;
             let count_from =
                 |levels, deepest: i16, least| count_levels(levels, deepest, entries, least).ok_or_else(damaged);
@@ -164,47 +163,4 @@ fn string_bytes(group: &dyn RowGroupReader, index: usize) -> Result<u64> {
         }
         total += values.iter().map(|value| value.len() as u64).sum::<u64>();
     }
-}
-
-/// A data page's repetition levels, definition levels and values.
-fn sections<'a>(page: &'a Page, leaf: &ColumnDescriptor) -> Option<[&'a [u8]; 3]> {
-    let mut rest = &page.buffer()[..];
-    let mut take = |length: Option<u32>, deepest: i16| {
-        let prefixed = |rest: &mut &[u8]| Some(u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?));
-        let length = length.or_else(|| if deepest == 0 { Some(0) } else { prefixed(&mut rest) })?;
-        rest.split_off(..length as usize)
-    };
-    let lengths = match page {
-        Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
-            [Some(*rep_levels_byte_len), Some(*def_levels_byte_len)]
-        }
-        _ => [None; 2],
-    };
-    Some([take(lengths[0], leaf.max_rep_level())?, take(lengths[1], leaf.max_def_level())?, rest])
-}
-
-/// How many of the first `entries` RLE and bit-packed levels are at least `least`.
-fn count_levels(mut bytes: &[u8], deepest: i16, entries: u64, least: u64) -> Option<u64> {
-    if least == 0 || deepest == 0 {
-        return Some(if least == 0 { entries } else { 0 });
-    }
-    let (width, mut left, mut count) = (u64::from(bit_width(deepest as u64)), entries, 0);
-    let bits = |bytes: &[u8], first: u64| {
-        (0..width).try_fold(0, |value, bit| {
-            Some(value | u64::from(bytes.get((first + bit) as usize / 8)? >> ((first + bit) % 8) & 1) << bit)
-        })
-    };
-    while left > 0 {
-        let header = bytes.split_off(..=bytes.iter().take(5).position(|&byte| byte < 0x80)?)?;
-        let header = header.iter().rev().fold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f));
-        let (length, size) =
-            if header & 1 == 0 { (header >> 1, width.div_ceil(8)) } else { ((header >> 1) * 8, (header >> 1) * width) };
-        let (run, length) = (bytes.split_off(..bytes.len().min(size as usize))?, length.min(left));
-        count += match header & 1 {
-            0 => length * u64::from(bits(run, 0)? >= least),
-            _ => (0..length).try_fold(0, |count, index| Some(count + u64::from(bits(run, index * width)? >= least)))?,
-        };
-        left -= length;
-    }
-    Some(count)
 }

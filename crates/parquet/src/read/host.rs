@@ -8,6 +8,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelectionPolicy};
 use rayon::prelude::*;
 
+use super::levels::check_skipped;
 use super::plan::Batch;
 use super::{Plan, ReadError, Result, guarded};
 
@@ -63,6 +64,9 @@ impl HostColumns {
         let last = plan.batches.partition_point(|other| other.group <= batch.group) - 1;
         let rest = batch.rows.start..plan.batches[last].rows.end;
         let readers = self.subsets.par_iter().map(|(mask, _)| {
+            let leaves = 0..plan.file.footer.parquet_schema().num_columns();
+            let mut leaves = leaves.filter(|&leaf| mask.leaf_included(leaf));
+            guarded(|| leaves.try_for_each(|leaf| check_skipped(&plan.file, batch.group, leaf, rest.start)))?;
             let builder =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(plan.file.whole.clone(), plan.file.footer.clone())
                     .with_row_groups(vec![batch.group])

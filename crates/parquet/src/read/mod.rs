@@ -10,6 +10,7 @@ mod file;
 pub(crate) mod gpu;
 mod host;
 mod intervals;
+pub(crate) mod levels;
 mod plan;
 mod sizes;
 mod source;

@@ -11,7 +11,8 @@ use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
 
 use parquet::file::metadata::{KeyValue, ParquetMetaDataWriter};
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{WriterProperties, WriterVersion};
+use parquet::file::reader::{FileReader, SerializedFileReader};
 
 use protolane_cuda::Stream;
 use protolane_parquet::read::{GpuReader, HostReader, IndexState, ParquetFile, ReadError, Request, StepKind};
@@ -171,6 +172,65 @@ fn page_extents(file: &Bytes) -> Vec<Range<usize>> {
     extents
 }
 
+/// Where the stored bytes of `page` are, and where `records` has their checksum.
+fn body_and_checksum(file: &Bytes, records: &[u8], page: Range<usize>) -> Option<(Range<usize>, usize)> {
+    // The page's header ends where the rest has a checksum that the index holds.
+    (10..40.min(page.len())).map(|header| page.start + header..page.end).find_map(|body| {
+        let checksum = crc32fast::hash(&file[body.clone()]).to_le_bytes();
+        Some((body, records.windows(4).position(|bytes| bytes == checksum)?))
+    })
+}
+
+/// Why the kernels refuse a file of one page of `table`, once that is changed and its checksum in the index is right.
+fn refusal(table: &RecordBatch, codec: Codec, change: impl FnOnce(&mut [u8])) -> String {
+    let file = write(table, &Settings { codec, ..settings(100, 100) }, 100);
+    let (mut pages, mut records) = (file[..index_extent(&file).start].to_vec(), records(&file));
+    let (body, at) = body_and_checksum(&file, &records, page_extents(&file).remove(0)).unwrap();
+    change(&mut pages[body.clone()]);
+    records[at..at + 4].copy_from_slice(&crc32fast::hash(&pages[body]).to_le_bytes());
+    let plan = plan(&resealed(&file, &pages, &records, 1), &Request::default());
+    GpuReader::new(plan, &Stream::for_tests()).unwrap().next_ready().unwrap().unwrap_err().to_string()
+}
+
+#[test]
+fn snappy_streams_and_levels_must_start_with_their_lengths() {
+    assert!(refusal(&wide(1, 50), Codec::Snappy, |page| page[0] ^= 1).contains("cannot be decompressed"));
+    assert!(refusal(&wide(1, 50), Codec::Uncompressed, |page| page[0] ^= 1).contains("is not encoded as"));
+}
+
+#[test]
+fn a_level_may_not_pass_the_deepest() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from(vec![Some(7), None, Some(8), Some(9)]));
+    let field = Arc::new(Field::new("a", DataType::Int64, true));
+    let outer: ArrayRef = Arc::new(StructArray::from(vec![(field, numbers)]));
+    let table = RecordBatch::try_from_iter_with_nullable([("s", outer, true)]).unwrap();
+    let deepen_the_first = |page: &mut [u8]| {
+        assert_eq!(page[4..6], [3, 0b10_10_01_10]);
+        page[5] |= 1;
+    };
+    assert!(refusal(&table, Codec::Uncompressed, deepen_the_first).contains("is not encoded as"));
+}
+
+#[test]
+fn skipping_into_levels_that_end_too_soon_is_an_error() {
+    for (version, first_run) in [(WriterVersion::PARQUET_1_0, 4), (WriterVersion::PARQUET_2_0, 0)] {
+        let (table, properties) = (wide(1, 300), WriterProperties::builder().set_writer_version(version));
+        let properties = properties.set_data_page_row_count_limit(100).set_write_batch_size(1).build();
+        let mut writer = ArrowWriter::try_new(Vec::new(), table.schema(), Some(properties)).unwrap();
+        writer.write(&table).unwrap();
+        let file = Bytes::from(writer.into_inner().unwrap());
+        let (reader, mut bytes) = (SerializedFileReader::new(file.clone()).unwrap(), file.to_vec());
+        let pages = reader.get_row_group(0).unwrap().get_column_page_reader(0).unwrap().map(Result::unwrap);
+        let second = pages.filter(|page| page.is_data_page()).nth(1).unwrap();
+        bytes[page_extents(&file)[1].end - second.buffer().len() + first_run] = 0;
+
+        let rows = |rows| plan(&bytes.clone().into(), &Request { rows: Some(rows), ..Request::default() });
+        assert_reads(&rows(20..40), &table.slice(20, 20));
+        let error = HostReader::new(rows(150..160)).next().unwrap().unwrap_err();
+        assert!(error.to_string().ends_with("a page of c0.list.item has damaged levels"), "{error}");
+    }
+}
+
 #[test]
 fn a_wrong_page_with_a_right_checksum_does_no_harm() {
     let mut refused = 0;
@@ -180,16 +240,7 @@ fn a_wrong_page_with_a_right_checksum_does_no_harm() {
         let file = write(&table.slice(0, table.num_rows().min(700)), &settings, 1000);
         let (records, extents) = (records(&file), page_extents(&file));
         for page in (0..8).filter_map(|_| rng.choice(extents.clone())).collect::<Vec<_>>() {
-            // The page's header ends where the rest has a checksum that the index holds.
-            let find = |body: &Range<usize>| {
-                records.windows(4).position(|bytes| bytes == crc32fast::hash(&file[body.clone()]).to_le_bytes())
-            };
-            let Some((body, at)) = (10..40.min(page.len()))
-                .map(|header| page.start + header..page.end)
-                .find_map(|body| Some((body.clone(), find(&body)?)))
-            else {
-                continue;
-            };
+            let Some((body, at)) = body_and_checksum(&file, &records, page) else { continue };
             let (mut pages, mut records) = (file[..index_extent(&file).start].to_vec(), records.clone());
             let reach = body.len().min(rng.choice([12, 100, 1 << 20]).unwrap());
             pages[body.start + rng.usize(0..reach)] ^= 1 << rng.u32(0..8);

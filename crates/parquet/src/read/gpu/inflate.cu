@@ -72,11 +72,20 @@ INLINE bool inflate(const u8* stored, u32 at, u32 stored_size, u8* out, u32 size
   return at == stored_size && made == size;
 }
 
+// Whether the first `count` of the stored bytes are there, and are the varint of `size`.
+INLINE bool has_preamble(const u8* stored, u32 stored_size, u32 count, u32 size) {
+  if (count > stored_size) return false;
+  u32 goes_on = lane() + 1 < count ? 0x80 : 0;
+  return !any_lane(lane() < count && stored[lane()] != ((size >> 7 * lane() & 0x7f) | goes_on));
+}
+
 KERNEL(inflate_fragments, THREADS, 2048, Status, InflateJob) {
   u32 fragment = warp_in_job(block), first = fragment * job.fragment_bytes;
   if (fragment >= job.fragments || is_damaged(common)) return;
   u32 start = job.bounds[fragment], preamble = fragment == 0 ? varint_size(job.size) : 0;
-  if (!inflate(global(job.stored) + start, preamble, job.bounds[fragment + 1] - start, global(job.out) + first,
-               smaller(job.size - first, job.fragment_bytes)))
+  const u8* stored = global(job.stored) + start;
+  u32 stored_size = job.bounds[fragment + 1] - start;
+  if (!has_preamble(stored, stored_size, preamble, job.size) ||
+      !inflate(stored, preamble, stored_size, global(job.out) + first, smaller(job.size - first, job.fragment_bytes)))
     report(common, job.column, BAD_COMPRESSION);
 }

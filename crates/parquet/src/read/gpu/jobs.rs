@@ -176,7 +176,12 @@ impl Work<'_> {
         let room = PageRoom::of_data(window.group.codec, leaf, chunk, index);
         let (page, place) =
             (self.open(leaf, chunk, index, stored, &room), window.selection.nodes[leaf.nodes.end - 1].place);
-        let levels = |deepest: u8| UnpackJob { kind: LEVELS, width: bit_width(deepest.into()), ..UnpackJob::default() };
+        let levels = |deepest: u8| UnpackJob {
+            kind: LEVELS,
+            width: bit_width(deepest.into()),
+            limit: u32::from(deepest) + 1,
+            ..UnpackJob::default()
+        };
         let source = ArrayJob {
             rep: self.unpack(page, 0, room.rep, levels(place.depth)),
             def: self.unpack(page, 1, room.def, levels(place.def)),
@@ -224,8 +229,8 @@ impl Work<'_> {
     ) -> PageValues {
         let (tile_sums, positions) = (self.take(room.tile_sums), self.take(room.positions));
         let mut values = PageValues { plain: page.values, tile_sums, positions, ..PageValues::default() };
-        let (width, dictionary_entries) = (page.index.key_width.into(), dictionary.entries);
-        let job = |kind| UnpackJob { kind, width, dictionary_entries, tile_sums, ..UnpackJob::default() };
+        let (width, limit) = (page.index.key_width.into(), dictionary.entries);
+        let job = |kind| UnpackJob { kind, width, limit, tile_sums, ..UnpackJob::default() };
         let (mut holder, mut spans) = (dictionary.page, dictionary.spans);
         match chunk.encoding {
             Encoding::Plain => (holder, spans) = (page.bytes, self.unpack(page, 2, room.unpacked, job(STRINGS))),
@@ -275,8 +280,11 @@ impl Work<'_> {
         );
         let verify =
             Jobs::new(THREADS).with(VerifyJob { remainders, count: self.stored.len() as u64 }, self.stored.len());
-        let clear = Jobs::new(1)
-            .with(ClearJob { words: filled.ptr(), count: filled.len() as u64 / 8 }, CLEARING_BLOCKS as usize);
+        let words = filled.len() / 8;
+        let clear = Jobs::new(THREADS).with(
+            ClearJob { words: filled.ptr(), count: words as u64 },
+            words.min((CLEARING_BLOCKS * THREADS) as usize),
+        );
         let (checksums, verify, clear) =
             (tables.add_jobs(&checksums), tables.add_jobs(&verify), tables.add_jobs(&clear));
         let (inflate, unpack, strings) =

@@ -13,7 +13,7 @@ device_constants! {
         THREADS = WARPS * 32,
         /// The entries of a page that one warp counts and assembles.
         SEGMENT = 1024,
-        /// The blocks that clear a damaged batch.
+        /// The most blocks that clear a damaged batch.
         CLEARING_BLOCKS = 512,
 
         /// The causes of a fault, in the low bits of a status. Its column is above them.
@@ -80,7 +80,8 @@ device_structs! {
         tiles: u32,
         kind: u32,
         width: u32,
-        dictionary_entries: u32,
+        /// All levels or keys must be below this.
+        limit: u32,
         column: u32,
     }
 

@@ -55,14 +55,20 @@ struct Run {
   u32 value, count;
 };
 
-// One lane takes eight levels.
-INLINE void put_levels(const Run& run, u32 width, u64* out) {
+// One lane takes eight levels. Returns this lane's largest.
+INLINE u32 put_levels(const Run& run, u32 width, u64* out) {
+  u32 largest = run.value;
   for (u32 group = lane(); group * 8 < run.count; group += WARP) {
     u64 levels = u8(run.value) * 0x0101010101010101ull,
         bits = run.packed ? load_bytes(run.packed + group * width, width) : 0;
-    for (u32 level = 0; level < 8; level++) levels |= (bits >> level * width & ~(~0ull << width)) << level * 8;
+    for (u32 at = 0; at < 8; at++) {
+      u32 level = bits >> at * width & ~(~0ull << width);
+      levels |= u64(level) << at * 8;
+      if (group * 8 + at < run.count) largest = larger(largest, level);
+    }
     out[group] = levels;
   }
+  return largest;
 }
 
 // Returns this lane's largest key.
@@ -81,7 +87,7 @@ INLINE bool unpack_runs(const UnpackJob& job, u32 number, Tile& tile) {
   u32 size = TILE_UNITS * (job.width >= WIDE_KEYS ? 8 : 32), done = number * size,
       end = smaller(done + size, job.count), largest = 0;
   if (job.kind == LEVELS && job.width == 0) return false;
-  if (number == 0 && job.kind == LEVELS) tile.take(4);
+  if (number == 0 && job.kind == LEVELS && tile.number(4) != job.bounds[job.tiles] - job.bounds[0] - 4) return false;
   if (number == 0 && job.kind == KEYS && tile.number(1) != job.width) return false;
   while (done < end) {
     u64 header = tile.varint(), length = header / 2;
@@ -90,11 +96,11 @@ INLINE bool unpack_runs(const UnpackJob& job, u32 number, Tile& tile) {
                          : Run{nullptr, u32(tile.number((job.width + 7) / 8)), u32(length)};
     if (tile.is_overrun() || run.count > end - done + (run.packed ? 7 : 0)) return false;
     run.count = smaller(run.count, end - done);
-    if (job.kind == LEVELS) put_levels(run, job.width, (u64*)(global(job.out) + done));
+    if (job.kind == LEVELS) largest = larger(largest, put_levels(run, job.width, (u64*)(global(job.out) + done)));
     else largest = larger(largest, put_keys(run, job.width, (u32*)global(job.out) + done));
     done += run.count;
   }
-  return job.kind == LEVELS || largest < job.dictionary_entries;
+  return largest < job.limit;
 }
 
 // One lane takes one value of a miniblock, and the delta that leads to the next value.
