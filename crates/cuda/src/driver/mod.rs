@@ -8,6 +8,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+pub use cache::has_cached_kernels;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use device::Device;
 pub use device::{DeviceInfo, devices};
@@ -16,12 +17,6 @@ pub use nvrtc::{compile, look_for_nvrtc_in};
 use crate::backend::Backend;
 use crate::staging::Staging;
 use crate::{DeviceError, Kernel, Result};
-
-/// Whether any kernels have been compiled and kept. This does not start the driver.
-pub fn has_cached_kernels() -> bool {
-    let entries = cache::folder().and_then(|folder| folder.read_dir().ok());
-    entries.into_iter().flatten().flatten().any(|entry| entry.path().extension().is_some_and(|own| own == "kernel"))
-}
 
 fn check(call: &str, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
