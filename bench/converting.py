@@ -5,12 +5,14 @@ from __future__ import annotations
 import importlib.util
 import os
 import statistics
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import variants
@@ -63,14 +65,15 @@ def apart_gbps(bench: Bench, name: str, files: Sequence[Path]) -> float:
 
 
 def command(bench: Bench) -> None:
-    """This needs 30 GB of memory-backed storage."""
+    """This needs 35 GB of memory-backed storage."""
     if not bench.has_gpu:
         return print("\nSkipped command: there is no usable GPU.")
     names, rows = ["flat", "wide"], []
     for name, files in zip(names, bench.distinct(names, SEEDS), strict=True):
         with tempfile.TemporaryDirectory(dir=MEMORY) as folder:
             large = joined(files, folder, 20)
-            gpu, cores = (command_gbps(bench, name, large, "--device", device) for device in ("gpu", "cpu"))
+            gpu = command_gbps(bench, name, large, "--device", "gpu")
+            cores = command_gbps(bench, name, large, "--device", "cpu", runs=1)
             with one_core():
                 one = command_gbps(bench, name, large[:1], "--device", "cpu", "--threads", 1, runs=1)
             rows.append((name, gpu, cores, one, apart_gbps(bench, name, large), gpu / cores, cores / one))
@@ -84,6 +87,42 @@ def command(bench: Bench) -> None:
         "cores / one",
     ]
     table("The command on 20 GB in memory-backed files, GB/s", header, rows)
+
+
+def start_up(bench: Bench) -> None:
+    if not bench.has_gpu:
+        return print("\nSkipped start-up: there is no usable GPU.")
+
+    def seconds(files: Sequence[Path], output: str, *flags: object) -> float:
+        arguments = ["convert", *files, *bench.schema("flat"), "-o", f"{folder}/{output}", *flags]
+        return median_seconds(partial(bench.run, *arguments), 1, partial(Path(folder, output).unlink, missing_ok=True))
+
+    [files], rows = bench.distinct(["flat"], SEEDS), []
+    with tempfile.TemporaryDirectory(dir=MEMORY) as folder:
+        # Each size is where `auto` changes its choice.
+        for output, threads, each in [("out.parquet", 2, 96), ("out.parquet", 16, 96), ("out.arrow", 2, 1024)]:
+            inputs = list(islice(cycle(files), round(threads * (each << 20) / WORKLOAD_BYTES)))
+            times = [seconds(inputs, output, "--threads", threads, "--device", device) for device in ("gpu", "cpu")]
+            rows.append((f"{output}, {threads} threads, {each} MiB each", *times))
+        one_row = Path(folder, "one.bin")
+        one_row.write_bytes(b"\0")
+        rows.append(("one row", *(seconds([one_row], "out.parquet", "--device", device) for device in ("gpu", "cpu"))))
+        started = time.perf_counter()
+        line = [
+            bench.binary,
+            "convert",
+            one_row,
+            *bench.schema("flat"),
+            "-o",
+            f"{folder}/cold.parquet",
+            "--device",
+            "gpu",
+        ]
+        subprocess.run(
+            list(map(str, line)), env={**os.environ, "PROTOLANE_CACHE_DIR": folder}, check=True, capture_output=True
+        )
+        rows.append(("one row, empty cache", time.perf_counter() - started, float("nan")))
+    table("The command on flat, seconds", ["job", "GPU", "CPU"], rows)
 
 
 @contextmanager

@@ -34,6 +34,7 @@ SUITES = {
     "cpu-write": writing.cpu_write,
     "gpu-convert": converting.gpu_convert,
     "command": converting.command,
+    "start-up": converting.start_up,
     "cpu-convert": converting.cpu_convert,
     "gpu-read": reading.gpu_read,
     "sizes": writing.sizes,

@@ -62,6 +62,19 @@ def test_an_input_that_inflates_far_past_the_limit(threads):
     assert pc.sum(pq.read_table("out.parquet", columns=["a"])["a"]).as_py() == 7 * 600_000
 
 
+def test_rewriting_with_many_threads():
+    rows = [field(1, 0, varint(at)) + field(2, 2, b"%0200d" % at) for at in range(200_000)]
+    run("convert", records(rows), *M, "-o", "in.parquet")
+    within_limit("in.parquet", "--threads", 64)
+    assert pq.read_table("out.parquet") == pq.read_table("in.parquet")
+
+
+def test_a_missing_temporary_folder_is_named():
+    flags = [records([b"\x08\x01"] * 15_000), *M, "-o", "out.parquet", "--row-group-rows", 1, "--device", "cpu"]
+    error = run("convert", *flags, "--memory-limit", "256MiB", env={"TMPDIR": "nowhere"}, status=1).stderr
+    assert "nowhere (TMPDIR)" in error and not Path("out.parquet").exists()
+
+
 def test_millions_of_empty_rows_from_a_few_bytes():
     within_limit(write("in.gz", gzip.compress(bytes(1 << 20)) * 20), *M, "--framing", "delimited")
     assert pq.ParquetFile("out.parquet").metadata.num_rows == 20 << 20
@@ -90,7 +103,7 @@ def test_a_zstd_window_that_is_too_large():
     header = b"\x28\xb5\x2f\xfd\x00" + bytes([(30 - 10) << 3])
     repeated_zeros = (128 << 10 << 3 | 1 << 1).to_bytes(3, "little") + b"\x00"
     error = within_limit(write("in.zst", header + repeated_zeros * 20_000), *M, "--framing", "delimited", status=1)
-    assert "memory" in error
+    assert "window is more than an 8th of --memory-limit" in error
 
 
 def test_an_arrow_batch_that_another_library_inflates():

@@ -8,7 +8,7 @@ use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressStyle};
 use protolane::{Encoder, Output, Scan, ScanBuilder, ScanHandle, Schema, Stats};
 use protolane_io::{AtomicFile, IoError, find_inputs, is_same_file, remove_partial_files};
 
-use crate::args::{Cat, Convert, Encode, Memory, Resources, Source};
+use crate::args::{Cat, Convert, Encode, Memory, Source};
 use crate::flags::stats_as_json;
 use crate::guard::watch_memory;
 use crate::{INTERRUPTED, Outcome, report};
@@ -38,7 +38,7 @@ pub fn cat(args: &Cat) -> Outcome {
 
 pub fn encode(args: &Encode) -> Outcome {
     let started = Instant::now();
-    use_threads(&args.resources);
+    use_threads(args.memory.threads(&args.resources));
     let encoder = Encoder::builder(&Schema::from_file_with_includes(&args.schema, &args.includes)?);
     let encoder = args.message.iter().fold(encoder, |encoder, name| encoder.message(name));
     let encoder = encoder.ignore_extra_columns(args.ignore_extra_columns).engine(args.resources.engine).build()?;
@@ -52,15 +52,15 @@ pub fn encode(args: &Encode) -> Outcome {
     conclude(&stats, stats_file, started)
 }
 
-fn use_threads(resources: &Resources) {
-    if let Some(threads) = resources.threads {
+fn use_threads(threads: Option<usize>) {
+    if let Some(threads) = threads {
         // This fails only when the pool exists already, and nothing has used it yet.
         let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
     }
 }
 
 fn scan_builder(source: &Source, force: bool) -> Outcome<ScanBuilder> {
-    use_threads(&source.resources);
+    use_threads(source.memory.threads(&source.resources));
     let decoder = source.mapping.builder()?.map(|decoder| source.resources.apply(decoder).build());
     Ok(source.builder(decoder.transpose()?, force))
 }

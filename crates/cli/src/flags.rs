@@ -86,7 +86,7 @@ impl ScanFlags {
 
     /// The most threads to work with, if that is given.
     pub fn threads(&self) -> Option<usize> {
-        self.source.resources.threads
+        self.source.memory.threads(&self.source.resources)
     }
 }
 
@@ -121,6 +121,13 @@ impl Resources {
 }
 
 impl Memory {
+    /// The most threads to work with, if a flag limits them.
+    pub(crate) fn threads(&self, resources: &Resources) -> Option<usize> {
+        let wanted =
+            || resources.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        self.memory_limit.map(|bytes| protolane_io::most_threads(bytes).min(wanted())).or(resources.threads)
+    }
+
     pub(crate) fn apply(&self, scan: ScanBuilder) -> ScanBuilder {
         self.memory_limit.into_iter().fold(scan, ScanBuilder::memory_limit)
     }

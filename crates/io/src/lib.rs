@@ -8,7 +8,6 @@ mod json;
 mod parquet;
 mod plain;
 mod records;
-mod spread;
 mod stream;
 mod tables;
 
@@ -21,7 +20,6 @@ pub use inputs::{Input, find_inputs};
 pub use json::write_json_lines;
 use protolane_cuda::{DeviceArray, DeviceError};
 pub use records::{Limits, Records};
-pub use spread::Share;
 pub use stream::{Head, Progress};
 pub use tables::{TableFormat, TableOptions, Tables};
 
@@ -67,6 +65,11 @@ impl IoError {
 
 /// The result of reading or writing.
 pub type Result<T> = std::result::Result<T, IoError>;
+
+/// How many threads suit a limit on memory. Each has working memory, and an allocator keeps some more for it.
+pub fn most_threads(memory: usize) -> usize {
+    (memory / (128 << 20)).max(1)
+}
 
 /// Consecutive rows from one or more inputs.
 #[derive(Debug)]

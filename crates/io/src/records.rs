@@ -238,6 +238,12 @@ impl Current {
         match outcome {
             Ok(count) => self.is_drained = count == 0,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if limits.memory.is_some() && stream::needs_larger_window(&error) => {
+                return Err(IoError::file(
+                    &self.opened.head.name,
+                    "its zstd window is more than an 8th of --memory-limit",
+                ));
+            }
             Err(error) if self.opened.is_compressed => {
                 return Err(self.broken(format!("the compressed data is damaged or cut short ({error})")));
             }

@@ -92,6 +92,11 @@ impl Codec {
     }
 }
 
+/// The `zstd` crate gives only the text of its errors.
+pub(crate) fn needs_larger_window(error: &io::Error) -> bool {
+    error.to_string().contains("requires too much memory")
+}
+
 /// An opened input.
 pub(crate) struct Opened {
     pub head: Arc<Head>,

@@ -11,10 +11,10 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
-use protolane_cuda::{DeviceArray, DeviceBuffer, Stream};
+use protolane_cuda::{DeviceArray, Stream};
 use rayon::prelude::*;
 
-use crate::gpu::{DeviceViews, FRAGMENT_BYTES, GpuEncoder};
+use crate::gpu::{DeviceViews, FRAGMENT_BYTES, GpuEncoder, OnDevice};
 use crate::layout::{Cuts, Part};
 use crate::metadata::describe;
 use crate::page::CPU_FRAGMENT_BYTES;
@@ -99,7 +99,7 @@ pub struct Encoded {
     /// For each native leaf: its bytes, its metadata, and its record in the decode index.
     pub native: Vec<(Vec<Bytes>, ColumnCloseResult, Vec<u8>)>,
     /// In place of those bytes: all of them, end to end.
-    pub on_device: Option<(DeviceBuffer, Stream)>,
+    pub on_device: Option<OnDevice>,
     /// The leaves of each foreign column.
     pub foreign: Vec<Vec<ArrowColumnChunk>>,
     /// What the decode index has ahead of those records.

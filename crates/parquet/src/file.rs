@@ -7,11 +7,11 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::SchemaDescPtr;
-use tempfile::SpooledTempFile;
 
 use crate::encoder::{Encoded, Encoder};
 use crate::footer::{Described, Footer};
 use crate::placed::{Placeholder, placed_at};
+use crate::spool::Spool;
 use crate::tree::Route;
 use crate::{Result, index};
 
@@ -56,9 +56,9 @@ pub struct FileWriter<W> {
     sink: Counted<W>,
     footer: Footer,
     /// The records of the decode index so far.
-    index: SpooledTempFile,
-    /// A row group was left unfinished.
-    is_broken: bool,
+    index: Spool,
+    /// A write was left unfinished.
+    pub is_broken: bool,
 }
 
 impl<W: Write + Send> FileWriter<W> {
@@ -71,7 +71,7 @@ impl<W: Write + Send> FileWriter<W> {
     ) -> Result<Self> {
         let mut sink = Counted { inner, written: 0 };
         sink.write_all(b"PAR1")?;
-        let (footer, index) = (Footer::new(leaves, properties, metadata_bytes), SpooledTempFile::new(metadata_bytes));
+        let (footer, index) = (Footer::new(leaves, properties, metadata_bytes), Spool::new(metadata_bytes));
         Ok(Self { sink, footer, index, is_broken: false })
     }
 
@@ -116,7 +116,7 @@ impl<W: Write + Send> FileWriter<W> {
         Ok(self.sink.inner)
     }
 
-    fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let broken = || ParquetError::General("an earlier write failed, so the file cannot be completed".into());
         if self.is_broken { Err(broken().into()) } else { Ok(()) }
     }
@@ -125,7 +125,7 @@ impl<W: Write + Send> FileWriter<W> {
 /// Places a row group's chunks from `start`. Their bytes pass through `out` only if some are the `parquet` crate's.
 fn splice(
     footer: &Footer,
-    records: &mut SpooledTempFile,
+    records: &mut Spool,
     encoder: &Encoder,
     Encoded { native, foreign, mut index, .. }: Encoded,
     start: u64,

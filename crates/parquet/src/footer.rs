@@ -17,11 +17,11 @@ use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::properties::WriterPropertiesPtr;
 use parquet::schema::types::SchemaDescPtr;
 use rayon::prelude::*;
-use tempfile::SpooledTempFile;
 
 use crate::Result;
 use crate::file::Counted;
 use crate::placed::placed_at;
+use crate::spool::Spool;
 use crate::thrift::{Frame, unexpected};
 
 /// About what the structs take for each column chunk, and for each page.
@@ -45,13 +45,13 @@ pub struct Footer {
     held_bytes: usize,
     most_held_bytes: usize,
     /// The parts before the row groups that are held, each as its page indexes and a footer that puts those at offset 0.
-    spooled: SpooledTempFile,
+    spooled: Spool,
     spooled_sizes: Vec<[usize; 2]>,
 }
 
 impl Footer {
     pub fn new(leaves: SchemaDescPtr, properties: WriterPropertiesPtr, most_held_bytes: usize) -> Self {
-        let (held, spooled, spooled_sizes) = (Vec::new(), SpooledTempFile::new(0), Vec::new());
+        let (held, spooled, spooled_sizes) = (Vec::new(), Spool::new(0), Vec::new());
         Self { leaves, properties, groups: 0, rows: 0, held, held_bytes: 0, most_held_bytes, spooled, spooled_sizes }
     }
 
@@ -73,12 +73,13 @@ impl Footer {
 
     /// `is_native` says, for each leaf, whether its statistics are ours.
     pub fn finish(mut self, pointer: KeyValue, is_native: &[bool], sink: &mut Counted<impl Write>) -> Result<()> {
-        let (frame, mut groups) = (self.frame()?, SpooledTempFile::new(self.most_held_bytes));
+        let (frame, mut groups) = (self.frame()?, Spool::new(self.most_held_bytes));
         self.spooled.rewind()?;
-        for sizes in &self.spooled_sizes {
+        for (at, sizes) in self.spooled_sizes.iter().enumerate() {
             let [mut indexes, mut footer] = sizes.map(|size| vec![0; size]);
             self.spooled.read_exact(&mut indexes).and_then(|()| self.spooled.read_exact(&mut footer))?;
-            groups.write_all(&place(&moved(&footer, &self.leaves, sink.written)?, 0, &frame)?.1)?;
+            let part = moved(&footer, &self.leaves, at * self.part_groups(), sink.written)?;
+            groups.write_all(&place(&part, 0, &frame)?.1)?;
             sink.write_all(&indexes)?;
         }
         for (indexes, own) in place_all(self.take_parts()?, sink.written, &frame)? {
@@ -137,7 +138,7 @@ impl Footer {
 }
 
 /// A spooled part without its page indexes, which are to be at `offset`.
-fn moved(footer: &[u8], leaves: &SchemaDescPtr, offset: u64) -> Result<ParquetMetaData> {
+fn moved(footer: &[u8], leaves: &SchemaDescPtr, first_group: usize, offset: u64) -> Result<ParquetMetaData> {
     let options = ParquetMetaDataOptions::new().with_schema(leaves.clone()).with_encoding_stats_as_mask(false);
     let mut part = ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options))?.into_builder();
     let (mut groups, shift) = (part.take_row_groups(), |own: Option<i64>| own.map(|own| own + offset as i64));
@@ -145,7 +146,10 @@ fn moved(footer: &[u8], leaves: &SchemaDescPtr, offset: u64) -> Result<ParquetMe
         let builder = chunk.clone().into_builder().set_column_index_offset(shift(chunk.column_index_offset()));
         *chunk = builder.set_offset_index_offset(shift(chunk.offset_index_offset())).build()?;
     }
-    Ok(part.set_row_groups(groups).build())
+    // Ordinals past 16 bits are not stored, and parsing has made up others.
+    let numbered =
+        groups.into_iter().zip(first_group as i32..).map(|(group, at)| group.into_builder().set_ordinal(at).build());
+    Ok(part.set_row_groups(numbered.collect::<std::result::Result<_, _>>()?).build())
 }
 
 /// As [`place`], for parts whose indexes follow each other.

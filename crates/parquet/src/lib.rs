@@ -22,6 +22,7 @@ mod page;
 mod placed;
 pub mod read;
 mod settings;
+mod spool;
 mod thrift;
 mod tree;
 mod waiting;

@@ -1,6 +1,7 @@
 //! Lets the `parquet` crate, which counts offsets from its own first byte, work in the middle of a file.
 
 use std::io::{Read, Result, Write};
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use parquet::errors::ParquetError;
@@ -16,10 +17,10 @@ pub struct Skipping<W> {
 /// A writer to `inner` that takes itself to be at `offset`.
 pub fn placed_at<W: Write>(offset: u64, inner: W) -> Result<TrackedWrite<Skipping<W>>> {
     const STEP: u64 = 1 << 20;
-    let (mut tracked, filler) =
-        (TrackedWrite::new(Skipping { inner, left: offset }), vec![0; offset.min(STEP) as usize]);
+    static FILLER: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; STEP as usize]);
+    let mut tracked = TrackedWrite::new(Skipping { inner, left: offset });
     for done in (0..offset).step_by(STEP as usize) {
-        tracked.write_all(&filler[..STEP.min(offset - done) as usize])?;
+        tracked.write_all(&FILLER[..STEP.min(offset - done) as usize])?;
     }
     Ok(tracked)
 }

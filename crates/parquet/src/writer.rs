@@ -81,6 +81,7 @@ impl<W: Write + Send> Writer<W> {
         {
             return Err(WriteError::Unsupported("the batch's columns are not those of the file's schema".into()));
         }
+        self.file.check()?;
         if rows == 0 {
             return Ok(());
         }
@@ -97,7 +98,9 @@ impl<W: Write + Send> Writer<W> {
             || self.waiting.rows >= limits.group_rows
                 && (self.is_on_gpu() || !matches!(self.encoder.settings.workers, Workers::Current))
             || self.waiting.parts().len().is_multiple_of(MOST_WAITING_BATCHES);
+        // The rows have been taken by now, so a caller who tried again would write them twice.
         self.with_room(|writer| if is_enough { writer.flush(false) } else { writer.land_if_finished() })
+            .inspect_err(|_| self.file.is_broken = true)
     }
 
     /// Writes the remaining rows and the footer, and gives the sink back, with whether a GPU encoded to the end.

@@ -27,9 +27,8 @@ impl MemoryLimit {
         Limits { chunk: chunk.min(self.0 / 64), record: record.min(self.0 / 64), memory: Some(self.0) }
     }
 
-    /// Each thread has working memory, and an allocator keeps some more for it.
     pub fn most_threads(self) -> usize {
-        self.0 / (128 << 20)
+        protolane_io::most_threads(self.0)
     }
 
     /// For the columns of all batches that are being decoded.

@@ -246,3 +246,12 @@ fn scans_on_every_thread_of_the_global_pool_do_not_wait_for_each_other() {
     });
     assert_eq!(rows, vec![5000; rayon::current_num_threads()]);
 }
+
+#[test]
+fn batches_that_are_uploaded_ahead_can_be_taken_on_a_pool() {
+    let decoder = builder(NUMBERED).gpu(gpu()).gpu_memory(2 << 20).threads(1).build().unwrap();
+    let batches = decoder.decode(&BinaryArray::from_iter_values(numbered(2000, 500))).unwrap();
+    let batches: Vec<_> = decoder.install(|| batches.map(|batch| batch.unwrap().into_rows()).collect());
+    assert!(batches.len() > 2);
+    assert_eq!(numbers(batches), Vec::from_iter(0..2000));
+}

@@ -7,8 +7,13 @@ use std::thread::JoinHandle;
 
 use protolane_decode::gpu::{GpuRows, Staged};
 
+use rayon::ThreadPoolBuilder;
+
 use crate::Decoder;
 use crate::decoder::OnGpu;
+
+/// For copying pageable memory to pinned blocks.
+const MOST_THREADS: usize = 8;
 
 /// The batches that [`GpuDecoder::next_batch`](protolane_decode::gpu::GpuDecoder::next_batch) plans, in order.
 ///
@@ -20,19 +25,20 @@ type Upload = (Range<usize>, Staged);
 impl Uploads {
     /// At any failure it ends early, and leaves the caller to meet that failure in its own upload.
     pub fn start(decoder: &Decoder, on_gpu: &Arc<OnGpu>, rows: &Arc<GpuRows>) -> Self {
-        // A thread of a pool that waited for uploads could be the one that they need.
         let has_several = || on_gpu.decoder.next_batch(rows, 0).end < rows.len();
-        if !rows.need_upload() || rayon::current_thread_index().is_some() || rows.is_empty() || !has_several() {
+        if !rows.need_upload() || rows.is_empty() || !has_several() {
             return Self(None);
         }
-        let (decoder, on_gpu, rows, (sender, receiver)) =
-            (decoder.clone(), on_gpu.clone(), rows.clone(), sync_channel(0));
+        let (on_gpu, rows, (sender, receiver)) = (on_gpu.clone(), rows.clone(), sync_channel(0));
+        let threads = decoder.threads().min(MOST_THREADS);
         let send_all = move || {
             let (stream, mut start) = (on_gpu.gpu.0.fork().ok()?, 0);
+            // The threads of any other pool could all be waiting for these uploads.
+            let pool = ThreadPoolBuilder::new().num_threads(threads).build().ok()?;
             while start < rows.len() {
                 let input = on_gpu.decoder.next_batch(&rows, start);
                 start = input.end;
-                let staged = decoder.install(|| rows.stage(&stream, input.clone())).ok()?;
+                let staged = pool.install(|| rows.stage(&stream, input.clone())).ok()?;
                 stream.wait().ok()?;
                 sender.send((input, staged)).ok()?;
             }

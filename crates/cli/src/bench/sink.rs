@@ -2,8 +2,10 @@
 
 use std::io::{IoSlice, Result, Write};
 
-use protolane_io::Share;
 use rayon::prelude::*;
+
+/// Less than this is not worth a thread.
+const SHARE_BYTES: usize = 1 << 20;
 
 /// It is kept from run to run, and takes large writes on all threads.
 #[derive(Default)]
@@ -18,12 +20,17 @@ impl Write for MemorySink {
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice]) -> Result<usize> {
-        let shares = Share::divide(pieces, rayon::current_num_threads());
-        let (start, count) = (self.len, shares.iter().map(|share| share.len).sum::<usize>());
+        let (start, count) = (self.len, pieces.iter().map(|piece| piece.len()).sum::<usize>());
         self.len += count;
         self.room.resize(self.room.len().max(self.len), 0);
-        let places = self.room[start..self.len].par_chunks_mut(shares.first().map_or(1, |share| share.len));
-        places.zip(&shares).for_each(|(place, share)| share.copy_to(place));
+        let (mut room, mut copies) = (&mut self.room[start..], Vec::new());
+        for from in pieces.iter().flat_map(|piece| piece.chunks(SHARE_BYTES)) {
+            let to;
+            (to, room) = room.split_at_mut(from.len());
+            copies.push((to, from));
+        }
+        let least = if count > SHARE_BYTES { 1 } else { usize::MAX };
+        copies.into_par_iter().with_min_len(least).for_each(|(to, from)| to.copy_from_slice(from));
         Ok(count)
     }
 

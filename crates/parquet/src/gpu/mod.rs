@@ -34,6 +34,9 @@ pub(crate) struct GpuEncoder {
     crc_tables: DeviceBuffer,
 }
 
+/// The bytes of all chunks, end to end, and the queue that they belong to.
+pub(crate) type OnDevice = (DeviceBuffer, Stream);
+
 /// The state of encoding one row group.
 struct Group<'a> {
     encoder: &'a GpuEncoder,
@@ -70,7 +73,7 @@ impl GpuEncoder {
         cuts: &Cuts,
         codec: Codec,
         fetch: bool,
-    ) -> Result<(Vec<Chunk>, Option<(DeviceBuffer, Stream)>)> {
+    ) -> Result<(Vec<Chunk>, Option<OnDevice>)> {
         let stream = self.stream.fork()?;
         let outcome = self.encode_on(&stream, parts, cuts, codec, fetch);
         // The columns belong to another queue, and may be freed once this returns.

@@ -1,7 +1,9 @@
 //! Writing when memory is short, and in the background.
 
-use arrow_array::RecordBatch;
-use protolane_cuda::{DeviceError, Stream};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, Int32Array, RecordBatch, StructArray};
+use protolane_cuda::{DeviceArray, DeviceError, Stream};
 use protolane_parquet::{Column, Settings, Workers, WriteError, Writer};
 
 use crate::harness::*;
@@ -57,4 +59,28 @@ fn metadata_that_waits_on_disk_gives_the_same_file() {
         assert!(limited_groups == plain_groups);
         assert_holds(&limited, &table);
     });
+}
+
+#[test]
+fn ordinals_past_sixteen_bits_survive_the_disk() {
+    let ids: ArrayRef = Arc::new(Int32Array::from_iter_values(0..33_600));
+    let table = RecordBatch::try_from_iter([("id", ids)]).unwrap();
+    let [limited, plain] =
+        [Some(1 << 20), None].map(|memory| write(&table, &Settings { memory, ..settings(1, 1) }, 500));
+    assert!(limited == plain);
+}
+
+#[test]
+fn a_write_that_fails_after_taking_its_rows_ends_the_file() {
+    let table = wide(3, 250);
+    let columns: Vec<_> = table.columns().iter().cloned().map(Column::Host).collect();
+    let (stream, room) =
+        (Stream::for_tests().limited(1 << 24), DeviceArray::room(&StructArray::from(table.clone()).to_data()));
+    let settings = Settings { stream: Some(stream.clone()), memory: Some(8 * room), ..settings(250, 250) };
+    let mut writer = Writer::new(Vec::new(), table.schema(), settings).unwrap();
+    let hoard = stream.allocate((1 << 24) - room - (24 << 10)).unwrap();
+    assert!(matches!(writer.write(&columns), Err(WriteError::Device(DeviceError::OutOfMemory(_)))));
+    drop(hoard);
+    assert!(writer.write(&columns).unwrap_err().to_string().contains("an earlier write failed"));
+    assert!(writer.finish().is_err());
 }
