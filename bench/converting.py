@@ -119,7 +119,10 @@ def start_up(bench: Bench) -> None:
             "gpu",
         ]
         subprocess.run(
-            list(map(str, line)), env={**os.environ, "PROTOLANE_CACHE_DIR": folder}, check=True, capture_output=True
+            list(map(str, line)),
+            env={**os.environ, "PROTOLANE_CACHE_DIR": folder, "CUDA_CACHE_DISABLE": "1"},
+            check=True,
+            capture_output=True,
         )
         rows.append(("one row, empty cache", time.perf_counter() - started, float("nan")))
     table("The command on flat, seconds", ["job", "GPU", "CPU"], rows)

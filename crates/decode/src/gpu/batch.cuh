@@ -37,6 +37,17 @@ INLINE void drop_entry(const Context& context, const Space* space, u32 index) {
   context.status->has_dropped_entries = 1;
 }
 
+// With few and large messages, `2 ** bits` blocks take the same ones, and each warp owns only some of its lanes'
+// messages. Its other lanes are free to help.
+struct Spread {
+  u32 block, owned_lanes;
+
+  INLINE Spread(u32 launched_block, u32 bits) : block(launched_block >> bits) {
+    u32 width = WARP >> bits;
+    owned_lanes = ALL_LANES >> (WARP - width) << (launched_block - (block << bits)) * width;
+  }
+};
+
 // Adds up a count over the warp.
 INLINE void add_to_status(u64* total, u32 count) {
   if (!any_lane(count != 0)) return;

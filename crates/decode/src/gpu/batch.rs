@@ -242,6 +242,16 @@ impl<'a> Batch<'a> {
         self.spaces[self.vectors[vector].space].len
     }
 
+    /// For a launch over this many messages, the `bits` of its `Spread`: enough to fill the device, if they are large.
+    pub fn spread_bits(&self, messages: usize) -> u32 {
+        const LARGE_MESSAGE_BYTES: usize = 8 << 10;
+        const ENOUGH_LANES: usize = 1 << 18;
+        if messages * LARGE_MESSAGE_BYTES > self.input.bytes.len() {
+            return 0;
+        }
+        (ENOUGH_LANES / messages.max(1)).clamp(1, 32).ilog2()
+    }
+
     /// Launches a kernel that takes the batch's context.
     ///
     /// # Safety

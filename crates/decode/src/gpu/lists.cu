@@ -19,16 +19,20 @@ INLINE Items items_from_lane(Items items, u32 owner) {
 struct Cell {
   Span rest;
   Items items;
+  u32 index;
 };
 
 // Writes the offsets of a tile of messages, and gives the lane's cell. The whole block must call this.
-INLINE Cell open_cell(const FillJob& job, u32 block) {
+INLINE Cell open_cell(const FillJob& job, u32 launched_block) {
+  Spread spread(launched_block, job.spread_bits);
+  u32 block = spread.block;
   u32 index = block * TILE + threadIdx.x, tile_start = u32(job.tile_starts[block]), tile_total;
   Span counted = index < job.count ? job.cells[index] : Span{}, message = index < job.count ? job.spans[index] : Span{};
   u32 first = tile_start + block_sum_before<TILE>(counted.length, tile_total), end = first + counted.length;
+  if (!(spread.owned_lanes & lane_bit())) return {};
   if (index < job.count) job.offsets[index] = first;
   if (index == job.count - 1) job.offsets[job.count] = end;
-  return {{counted.start, counted.length ? message.start + message.length - counted.start : 0}, {first, end}};
+  return {{counted.start, counted.length ? message.start + message.length - counted.start : 0}, {first, end}, index};
 }
 
 struct NumberFiller {
@@ -118,7 +122,7 @@ KERNEL(fill_numbers, TILE, 1024, Context, FillJob) {
   while (any_lane(filler.is_busy())) filler.share(filler.add_records());
   // Only a bad row has items left over.
   while (filler.items.next < filler.items.end) filler.put_at(filler.items.next++, 0);
-  if (filler.reader.failed) mark_row(common, job.space, block * TILE + threadIdx.x, MALFORMED);
+  if (filler.reader.failed) mark_row(common, job.space, cell.index, MALFORMED);
 }
 
 // Strings and sub-messages.
@@ -206,6 +210,7 @@ KERNEL(fill_spans, TILE, 1024, Context, FillJob) {
   Span long_text = filler.add_records(has_many ? 0 : NONE, LONG_TEXT);
   bool is_valid = !filler.reader.failed;
   if (any_lane(filler.items.next < filler.items.end))
-    is_valid &= fill_long_cells(common, job.field, filler.spans, job.depth, {filler.rest(), filler.items}, long_text);
-  if (!is_valid) mark_row(common, job.space, block * TILE + threadIdx.x, MALFORMED);
+    is_valid &= fill_long_cells(common, job.field, filler.spans, job.depth, {filler.rest(), filler.items, cell.index},
+                                long_text);
+  if (!is_valid) mark_row(common, job.space, cell.index, MALFORMED);
 }

@@ -20,7 +20,7 @@ device_structs! {
         count: u32,
         field: u32,
         depth: u32,
-        unused: u32,
+        spread_bits: u32,
     }
 }
 
@@ -65,6 +65,8 @@ impl Batch<'_> {
         let records = self.stream.allocate(filled.len() * size_of::<Space>())?;
 
         let (mut numbers, mut contents, mut spaces) = (Jobs::new(TILE), Jobs::new(TILE), Vec::new());
+        let spread_bits =
+            self.spread_bits(filled.iter().map(|&at| self.spaces[self.nodes[lists[at].node].space].len).sum());
         for (&at, needs) in filled.iter().zip(needs) {
             let [offsets, items, dropped] = needs.map(|(pool, bytes)| slabs[pool as usize].take(bytes));
             let (list, dropped) = (&lists[at], Some(dropped).filter(|bitmap| !bitmap.is_empty()));
@@ -81,10 +83,11 @@ impl Batch<'_> {
                 count: len as u32,
                 field: (layout.first_rule + layout.rule_of[list.index]) as u32,
                 depth,
-                unused: 0,
+                spread_bits,
             };
             let is_packable = self.decoder.rules.field(table, list.index).flags & PACKABLE != 0;
-            if is_packable { &mut numbers } else { &mut contents }.push(job, len);
+            if is_packable { &mut numbers } else { &mut contents }
+                .push(job, len.next_multiple_of(TILE as usize) << spread_bits);
             let on_device = records.ptr::<Space>().offset(spaces.len());
             let dropped_ptr = dropped.as_ref().map_or(Ptr::NULL, DeviceBuffer::ptr);
             spaces.push(Space {

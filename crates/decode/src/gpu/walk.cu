@@ -1,7 +1,8 @@
 // The walk over the messages of one level: one lane for each message, and the lanes of a warp in lockstep.
 //
 // Each lane holds its next tag. The warp takes the smallest, looks that field up once, and the lanes that hold it
-// decode together. Their stores coalesce, and the warp owns one word of every bitmap. Outputs start as zeros.
+// decode together. Their stores coalesce, and the warp owns one word of every bitmap, unless it is a Spread. Outputs
+// start as zeros.
 
 INLINE u32 next_power_of_two(u32 value) { return value <= 1 ? 1 : 2u << (31 - __clz(value - 1)); }
 
@@ -22,13 +23,13 @@ COLD Span join(const Context& context, Span first, bool is_joined, Span second, 
   return joined;
 }
 
-// Without the code for lists, the walk fits its registers better.
+// Without the code for lists and for a Spread, the walk fits its registers better.
 template <bool HAS_LISTS>
 struct Walker {
   const Context& context;
   const WalkJob& job;
   const TableRule table;
-  const u32 index;
+  const u32 index, owned_lanes;
   Reader reader;
   // The lane's next tag, and where it starts.
   u32 tag, tag_at;
@@ -40,8 +41,9 @@ struct Walker {
   u32 occupied = 0;
   u32 unknown_fields = 0, unknown_bytes = 0;
 
-  INLINE Walker(const Context& context, const WalkJob& job, const TableRule& table, u32 index, Span message)
-      : context(context), job(job), table(table), index(index), reader(context, message) {
+  INLINE Walker(const Context& context, const WalkJob& job, const TableRule& table, u32 index, u32 owned_lanes,
+                Span message)
+      : context(context), job(job), table(table), index(index), owned_lanes(owned_lanes), reader(context, message) {
     next_tag();
   }
 
@@ -59,6 +61,16 @@ struct Walker {
   }
   INLINE u32* bool_word(const FieldRule& field) const { return (u32*)values(field) + index / WARP; }
   INLINE Span& span_of(const FieldRule& field) const { return ((Span*)values(field))[index]; }
+
+  // Writes the warp's own bits of a word of a bitmap.
+  INLINE void set_owned(u32* word, u32 bits) const {
+    if (!HAS_LISTS || owned_lanes == ALL_LANES) {
+      *word = bits;
+    } else {
+      atomicAnd(word, ~owned_lanes | bits);
+      atomicOr(word, owned_lanes & bits);
+    }
+  }
 
   INLINE void run() {
     for (u32 current; (current = warp_min(tag)) != NO_TAG;) {
@@ -112,7 +124,7 @@ struct Walker {
       else if (is_mine && !reader.failed) put(values(field), flags & STORE_MASK, index, convert(context, field, bits));
     }
     u32 taken = ballot(is_mine && !reader.failed);
-    if (lane() == 0) *seen_word(field) = taken;
+    if (lane() == 0) set_owned(seen_word(field), taken);
     if (is_mine) next_tag();
     return true;
   }
@@ -240,7 +252,7 @@ struct Walker {
 
     u32 taken = ballot(is_taken), valid = taken;
     if (field.flags & ZERO_IS_NULL) valid = ballot(is_taken && bits);
-    if (lane() == 0) *seen_word(field) = (seen & ~taken) | valid;
+    if (lane() == 0) set_owned(seen_word(field), (seen & ~taken) | valid);
     if (field.flags & BUILT) store(field, taken, bits, is_revisit);
     if (is_mine) next_tag();
   }
@@ -265,7 +277,7 @@ struct Walker {
   INLINE void store(const FieldRule& field, u32 lanes, u64 bits, bool keep_others) {
     if (store_of(field) == STORE_BOOL) {
       u32 ones = ballot(bits != 0) & lanes;
-      if (lane() == 0) *bool_word(field) = (keep_others ? *bool_word(field) & ~lanes : 0) | ones;
+      if (lane() == 0) set_owned(bool_word(field), (keep_others ? *bool_word(field) & ~lanes : 0) | ones);
     } else if (lanes & lane_bit()) {
       put(values(field), store_of(field), index, bits);
     }
@@ -286,7 +298,7 @@ struct Walker {
         mark_row(context, job.space, index, MALFORMED);
       store(rival, erased, 0, true);
       __syncwarp();
-      if (lane() == 0) *seen_word(rival) = seen & ~erased;
+      if (lane() == 0) set_owned(seen_word(rival), seen & ~erased);
     }
   }
 
@@ -323,15 +335,17 @@ struct Walker {
 
 template <bool HAS_LISTS>
 INLINE void walk_block(const Context& common, const WalkJob& job, u32 block) {
-  u32 index = block * WALK_THREADS + threadIdx.x;
+  Spread spread(block, HAS_LISTS ? job.spread_bits : 0);
+  u32 index = spread.block * WALK_THREADS + threadIdx.x;
   // These loads do not wait for each other.
   const TableRule table = common.tables[job.table];
   Span message = index < job.count ? job.spans[index] : Span{};
-  bool is_present = index < job.count && (!job.present || bit_at(job.present, index));
+  bool is_present =
+      index < job.count && spread.owned_lanes & lane_bit() && (!job.present || bit_at(job.present, index));
   u32 present = ballot(is_present);
   if (!present) return;
 
-  Walker<HAS_LISTS> walker(common, job, table, index, is_present ? message : Span{});
+  Walker<HAS_LISTS> walker(common, job, table, index, spread.owned_lanes, is_present ? message : Span{});
   walker.run();
   for (u32 rest = walker.occupied; rest; rest &= rest - 1) walker.report_occupied((__ffs(rest) - 1) * WARP + lane());
   bool is_settled = walker.complete(present);

@@ -25,7 +25,7 @@ device_structs! {
         count: u32,
         table: u32,
         depth: u32,
-        unused: u32,
+        spread_bits: u32,
     }
 }
 
@@ -101,6 +101,8 @@ impl Batch<'_> {
         let mut kept = self.slab(sizes.iter().map(|size| size.0), true)?;
         let mut scratch = self.slab(sizes.iter().map(|size| size.1), true)?;
         let (mut with_lists, mut without_lists) = (Jobs::new(WALK_THREADS), Jobs::new(WALK_THREADS));
+        let spread_bits =
+            self.spread_bits(self.nodes[level.clone()].iter().map(|node| self.spaces[node.space].len).sum());
         let (mut all, mut first_occupied) = (Vec::new(), 0);
         for (id, size) in level.zip(sizes) {
             let (node, space) = (&self.nodes[id], &self.spaces[self.nodes[id].space]);
@@ -118,10 +120,11 @@ impl Batch<'_> {
                 count: space.len as u32,
                 table: node.table as u32,
                 depth: node.depth,
-                unused: 0,
+                spread_bits,
             };
             let has_lists = self.plan.tables[node.table].columns().any(|(_, field, _)| field.repeated);
-            if has_lists { &mut with_lists } else { &mut without_lists }.push(job, space.len);
+            let jobs = if has_lists || spread_bits > 0 { &mut with_lists } else { &mut without_lists };
+            jobs.push(job, space.len.next_multiple_of(WALK_THREADS as usize) << spread_bits);
             all.push(walked);
             first_occupied += self.plan.tables[node.table].fields.len();
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::BinaryArray;
+use arrow_array::{Array, BinaryArray};
 use fastrand::Rng;
 use protolane_plan::{Dialect, OnError, Options, Plan};
 
@@ -94,4 +94,19 @@ fn truncated_and_mutated_rows_are_judged_alike() {
         Err(_) => assert_eq!(options.on_error, Some(OnError::Fail)),
     });
     assert!(bad > all / 10 && bad < all * 2 / 3, "{bad} of {all} rows are bad, which tests too little");
+}
+
+#[test]
+fn rows_that_are_spread_over_warps_decode_alike() {
+    // Large rows are spread, and an unknown field makes them large on average.
+    let enlarge = |_: &mut Rng, rows: &mut [Option<Vec<u8>>]| {
+        if rows.len() == 33 {
+            rows[0].get_or_insert_default().extend(harness::delimited(18_999, &vec![0; 2 << 20]));
+        }
+    };
+    let mut checked = 0;
+    for_each_case(Disorder::Irregular, enlarge, |_, plan, rows| {
+        checked += usize::from(rows.len() == 33 && harness::decode(plan, rows).is_ok());
+    });
+    assert!(checked > 0);
 }
