@@ -36,7 +36,7 @@ impl Job {
             Self::Convert => 96 << 20,
         };
         // Compiling the kernels takes about this many times as long as starting.
-        const COMPILING: u64 = 20;
+        const COMPILING: u64 = 32;
         bytes_per_thread > least * COMPILING || bytes_per_thread > least && protolane_cuda::has_cached_kernels()
     }
 }
