@@ -54,10 +54,15 @@ impl Settings {
     pub(crate) fn groups_at_once(&self, weight: u64) -> usize {
         /// One's kernels run while the host plans another's.
         const ON_GPU: usize = 5;
+        const THREADS_PER_FULL_GROUP: usize = 3;
+        const MOST_FULL_GROUPS: usize = 5;
         let (most, memory) = match &self.stream {
             Some(stream) => (ON_GPU, self.memory.unwrap_or(usize::MAX).min(stream.total_memory() / 4)),
-            // A full row group has work for several threads, so a few of those are enough.
-            None => (self.workers.threads(), self.memory.unwrap_or(5 * MEMORY_PER_WEIGHT * GROUP_BYTES as usize)),
+            None => {
+                let full_groups = (self.workers.threads() / THREADS_PER_FULL_GROUP).clamp(1, MOST_FULL_GROUPS);
+                let roomy = full_groups * MEMORY_PER_WEIGHT * GROUP_BYTES as usize;
+                (self.workers.threads(), self.memory.unwrap_or(roomy))
+            }
         };
         (memory / MEMORY_PER_WEIGHT / weight.max(1) as usize).clamp(1, most)
     }

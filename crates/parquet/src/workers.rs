@@ -41,14 +41,14 @@ pub(crate) struct Pools([Option<ThreadPool>; MOST_POOLS]);
 
 impl Pools {
     /// Starts `flight` in the background, if the encoder's workers are there and a thread can be had.
-    pub fn start(&mut self, encoder: &Arc<Encoder>, flight: &mut Flight) {
+    pub fn start(&mut self, encoder: &Arc<Encoder>, flight: &mut Flight, at_once: usize) {
         let threads = match &encoder.settings.workers {
             workers if encoder.gpu.is_some() => workers.threads().min(MOST_THREADS_FOR_GPU),
             Workers::Current => return,
             Workers::Shared(pool) => return flight.start(encoder, pool.as_deref()),
             Workers::Own(threads) => *threads,
         };
-        let pool = &mut self.0[flight.ordinal % MOST_POOLS];
+        let pool = &mut self.0[flight.ordinal % at_once.min(MOST_POOLS)];
         if pool.as_ref().is_none_or(|pool| pool.current_num_threads() != threads) {
             *pool =
                 ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "protolane-write".into()).build().ok();

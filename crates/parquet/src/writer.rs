@@ -149,7 +149,7 @@ impl<W: Write + Send> Writer<W> {
             let is_only = is_last && flight.ordinal == 0 && self.waiting.rows == 0;
             // The only row group of a small file is not worth starting threads for.
             if !(is_only && (self.is_on_gpu() || matches!(self.encoder.settings.workers, Workers::Own(_)))) {
-                self.pools.start(&self.encoder, &mut flight);
+                self.pools.start(&self.encoder, &mut flight, at_once);
             }
             self.flights.push_back(flight);
             while self.flights.len() >= at_once {
