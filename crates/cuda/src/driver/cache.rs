@@ -104,8 +104,8 @@ impl<'a> Cache<'a> {
 mod tests {
     use std::fs::{self, Permissions};
     use std::os::unix::fs::PermissionsExt;
-    use std::process::Command;
-    use std::sync::Barrier;
+    use std::process::{Command, Stdio};
+    use std::time::Duration;
 
     use super::*;
 
@@ -214,27 +214,43 @@ mod tests {
 
     /// Threads share nothing here but the folder, just as processes do.
     #[test]
-    fn racing_to_fill_it_leaves_one_whole_entry() {
-        const RACERS: u8 = 8;
+    fn processes_that_race_to_fill_it_leave_one_whole_entry() {
+        const RACERS: u8 = 4;
+        const NAME: &str = "processes_that_race_to_fill_it_leave_one_whole_entry";
+        const RACER: &str = "PROTOLANE_TEST_RACER";
+        if let Ok(racer) = std::env::var(RACER) {
+            return race(racer.parse().unwrap(), RACERS);
+        }
         let root = tempfile::tempdir().unwrap();
-        let (folder, all_missed) = (root.path().join("cache"), Barrier::new(RACERS.into()));
-        let image = |racer: u8| vec![racer; (1 + usize::from(racer)) << 16];
-        std::thread::scope(|scope| {
-            for racer in 0..RACERS {
-                let (folder, all_missed) = (&folder, &all_missed);
-                scope.spawn(move || {
-                    let make = || {
-                        all_missed.wait();
-                        Ok(image(racer))
-                    };
-                    assert!(get_or_make(Some(folder), "key", make).unwrap() == image(racer));
-                    for _ in 0..20 {
-                        let found = get_or_make(Some(folder), "key", || panic!("the entry is not whole")).unwrap();
-                        assert!(found == image(found[0]));
-                    }
-                });
-            }
-        });
-        assert_eq!(folder.read_dir().unwrap().count(), 1);
+        fs::create_dir(root.path().join("missed")).unwrap();
+        let start = |racer: u8| {
+            let mut this_test = Command::new(std::env::current_exe().unwrap());
+            this_test.arg(NAME).env(RACER, racer.to_string()).current_dir(&root).stdout(Stdio::null()).spawn().unwrap()
+        };
+        let racers: Vec<_> = (0..RACERS).map(start).collect();
+        assert_eq!(
+            racers.into_iter().filter_map(|mut racer| racer.wait().unwrap().success().then_some(())).count(),
+            usize::from(RACERS)
+        );
+        assert_eq!(root.path().join("cache").read_dir().unwrap().count(), 1);
+    }
+
+    /// One process's part. It stores its image only once all have missed.
+    fn race(racer: u8, racers: u8) {
+        let (folder, image) = (Path::new("cache"), |racer: u8| vec![racer; (1 + usize::from(racer)) << 16]);
+        let make = || {
+            fs::write(format!("missed/{racer}"), []).unwrap();
+            let have_all_missed = |_| {
+                std::thread::sleep(Duration::from_millis(1));
+                fs::read_dir("missed").unwrap().count() == usize::from(racers)
+            };
+            assert!((0..60_000).any(have_all_missed), "another process never started");
+            Ok(image(racer))
+        };
+        assert!(get_or_make(Some(folder), "key", make).unwrap() == image(racer));
+        for _ in 0..20 {
+            let found = get_or_make(Some(folder), "key", || panic!("the entry is not whole")).unwrap();
+            assert!(found == image(found[0]));
+        }
     }
 }

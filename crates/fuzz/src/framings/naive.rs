@@ -44,7 +44,8 @@ fn take(framing: Framing, rest: &mut &[u8], longest: usize) -> Option<Option<Vec
         Framing::U32Le => u32::from_le_bytes(fixed(rest)?).into(),
         Framing::U32Be | Framing::Grpc => u32::from_be_bytes(fixed(rest)?).into(),
         Framing::TfRecord => u64::from_le_bytes(fixed(rest).filter(|length| fixed(rest) == Some(masked_crc(length)))?),
-        _ => unimplemented!("{framing} has no reference"),
+        // `Framing` is non-exhaustive, and all of today's are above.
+        _ => panic!("{framing} has no reference"),
     };
     let record = rest.split_off(..length as usize).filter(|record| record.len() <= longest)?;
     Some(match framing {
