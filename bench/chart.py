@@ -24,9 +24,16 @@ PANELS = {
 
 
 def figures(page: str, label: str) -> list[str]:
-    """The cells of the first row that has this label."""
-    row = next(line for line in page.splitlines() if line.startswith(f"| {label} |"))
-    return [cell.strip() for cell in row.split("|")[2:-1]]
+    """The cells of the first row that has this label, among the tables with a column for each workload."""
+    workloads = [f"`{name}`" for name in NAMES]
+    for paragraph in page.split("\n\n"):
+        lines = [line for line in paragraph.splitlines() if line.startswith("|")]
+        rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+        if rows and rows[0][1:] == workloads:
+            for first, *cells in rows:
+                if first == label:
+                    return cells
+    raise SystemExit(f"docs/benchmarks.md has no row {label!r} with a figure for each workload")
 
 
 def draw(axes: Axes, page: str, rows: dict[str, str]) -> None:

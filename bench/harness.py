@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,21 @@ import workloads
 ROOT = Path(__file__).resolve().parent.parent
 NAMES = ["flat", "wide", "lists", "otlp", "skewed"]
 WORKLOAD_BYTES = 40_000_000
+MEMORY = "/dev/shm"
 
 
 @dataclass
 class Bench:
     binary: Path
     data: Path
+    # These three steer the suites of whole commands.
+    gigabytes: float = 20
+    runs: int = 3
+    only: Sequence[str] = ()
+    failures: list[str] = field(default_factory=list)
+
+    def wants(self, input_name: str) -> bool:
+        return not self.only or input_name in self.only
 
     @cached_property
     def has_gpu(self) -> bool:
@@ -44,6 +53,10 @@ class Bench:
 
     def distinct(self, names: Sequence[str], seeds: int) -> list[list[Path]]:
         """For each workload, files of this many seeds: a large input in which no row is repeated."""
+        self.data.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if not (self.data / f"{name}.desc").exists():
+                (self.data / f"{name}.desc").write_bytes(workloads.descriptor_set(name).SerializeToString())
         jobs = [(name, self.data / f"seed-{seed}", seed) for name in names for seed in range(1, seeds + 1)]
         with ProcessPoolExecutor() as pool:
             made = []
@@ -87,10 +100,26 @@ class Bench:
         return self.measure(records or self.records(name), [*self.schema(name), *flags], device)["gbps"]
 
 
-def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_header(title: str, header: Sequence[str]) -> None:
     print(f"\n### {title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
+    print_row(header)
+    print_row(["---"] * len(header))
+
+
+def print_row(row: Sequence[object]) -> None:
+    print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    print_header(title, header)
+    for row in rows:
+        print_row(row)
+
+
+def seconds(run: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    run()
+    return time.perf_counter() - started
 
 
 def median_seconds(run: Callable[[], object], runs: int = 5, before: Callable[[], object] = tuple) -> float:
@@ -98,7 +127,5 @@ def median_seconds(run: Callable[[], object], runs: int = 5, before: Callable[[]
     times = []
     for _ in range(runs + 1):
         before()
-        started = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - started)
+        times.append(seconds(run))
     return statistics.median(times[1:])

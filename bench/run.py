@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import argparse
 import subprocess
+import sys
 from pathlib import Path
 
 import bindings
+import commands
 import compiling
 import converting
 import decoding
@@ -19,6 +21,14 @@ import reading
 import writing
 from harness import ROOT, Bench
 
+# These generate only the workloads that they use.
+COMMAND_SUITES = {
+    "command": commands.command,
+    "compressed": commands.compressed,
+    "dump": commands.dump,
+    "threads": commands.threads,
+    "start-up": commands.start_up,
+}
 SUITES = {
     "gpu-decode": decoding.gpu_decode,
     "cpu-decode": decoding.cpu_decode,
@@ -32,9 +42,7 @@ SUITES = {
     "memory": decoding.memory,
     "gpu-write": writing.gpu_write,
     "cpu-write": writing.cpu_write,
-    "gpu-convert": converting.gpu_convert,
-    "command": converting.command,
-    "start-up": converting.start_up,
+    **COMMAND_SUITES,
     "cpu-convert": converting.cpu_convert,
     "gpu-read": reading.gpu_read,
     "sizes": writing.sizes,
@@ -48,14 +56,30 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default: all")
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/protolane")
     parser.add_argument("--data", type=Path, default=ROOT / "bench/data", help="where workloads are kept")
+    whole = parser.add_argument_group(f"whole commands ({', '.join(COMMAND_SUITES)})")
+    whole.add_argument("--gigabytes", type=float, default=Bench.gigabytes, help="of records; default: %(default)s")
+    whole.add_argument("--runs", type=int, default=Bench.runs, help="to take the median of; default: %(default)s")
+    whole.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        choices=commands.INPUT_NAMES,
+        help="in `command` and `compressed`, measure only this input; may be repeated",
+    )
     args = parser.parse_args()
+    if args.gigabytes <= 0 or args.runs < 1:
+        parser.error("--gigabytes and --runs must be positive")
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    bench = Bench(args.binary, args.data)
-    bench.generate()
+    bench = Bench(args.binary, args.data, args.gigabytes, args.runs, args.only)
+    suites = args.suites or list(SUITES)
+    if any(suite not in COMMAND_SUITES for suite in suites):
+        bench.generate()
     print(subprocess.check_output([bench.binary, "devices"], text=True), end="")
-    for suite in args.suites or SUITES:
+    for suite in suites:
         SUITES[suite](bench)
+    if bench.failures:
+        sys.exit(f"{len(bench.failures)} measurements failed.")
 
 
 if __name__ == "__main__":
