@@ -174,9 +174,14 @@ impl Inst {
                 visit(a)
             }
             Self::Binary(_, a, b) | Self::Store(_, a, _, b) | Self::SetField(a, _, b) => {
-                [a, b].into_iter().for_each(visit)
+                visit(a);
+                visit(b);
             }
-            Self::Select(a, b, c) => [a, b, c].into_iter().for_each(visit),
+            Self::Select(a, b, c) => {
+                visit(a);
+                visit(b);
+                visit(c);
+            }
             Self::Call(_, arguments) => arguments.iter_mut().for_each(visit),
             Self::CallRoutine(_, arguments) => arguments.iter_mut().for_each(visit),
         }
@@ -228,14 +233,16 @@ impl Inst {
             Self::Call(id, arguments) => {
                 let callee = module.functions.get(*id).filter(|callee| callee.parameters == arguments.len());
                 let callee = callee.ok_or_else(|| format!("there is no f{id} with {} parameters", arguments.len()))?;
-                arguments
-                    .iter()
-                    .zip(&callee.locals)
-                    .try_for_each(|(argument, &wanted)| expect(argument, wanted).map(drop))?;
+                for (argument, &wanted) in arguments.iter().zip(&callee.locals) {
+                    expect(argument, wanted)?;
+                }
                 return Ok(callee.result);
             }
             Self::CallRoutine(_, arguments) => {
-                arguments.iter().try_fold(Type::U64, |own, argument| expect(argument, own))?
+                for argument in arguments {
+                    expect(argument, Type::U64)?;
+                }
+                Type::U64
             }
             Self::NewFrame(id) => {
                 module.frames.get(*id).map(|_| Type::Frame(*id)).ok_or_else(|| format!("there is no frame{id}"))?
@@ -294,6 +301,10 @@ impl Block {
 /// For each block, the blocks that may come before it.
 pub(crate) fn predecessors(blocks: &[Block]) -> Vec<Vec<BlockId>> {
     let mut before = vec![Vec::new(); blocks.len()];
-    blocks.iter().enumerate().for_each(|(id, block)| block.exit.targets().for_each(|target| before[target].push(id)));
+    for (id, block) in blocks.iter().enumerate() {
+        for target in block.exit.targets() {
+            before[target].push(id);
+        }
+    }
     before
 }

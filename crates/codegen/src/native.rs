@@ -31,7 +31,9 @@ static HOST: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
         ("probestack_strategy", "inline"),
         ("enable_verifier", verifies),
     ];
-    choices.iter().try_for_each(|(name, value)| flags.set(name, value)).map_err(|error| error.to_string())?;
+    for (name, value) in choices {
+        flags.set(name, value).map_err(|error| error.to_string())?;
+    }
     let isa = cranelift_native::builder()?.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())?;
     let is_usual = isa.pointer_bits() == 64 && cfg!(target_endian = "little");
     if is_usual { Ok(isa) } else { Err("the processor is not 64-bit and little-endian".into()) }

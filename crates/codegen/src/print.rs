@@ -13,11 +13,14 @@ fn values(values: &[Value]) -> String {
 }
 
 fn snake_case(name: impl std::fmt::Debug) -> String {
-    let words = format!("{name:?}")
-        .chars()
-        .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase()))
-        .collect::<String>();
-    words[1..].into()
+    let mut words = String::new();
+    for letter in format!("{name:?}").chars() {
+        if letter.is_uppercase() && !words.is_empty() {
+            words.push('_');
+        }
+        words.extend(letter.to_lowercase());
+    }
+    words
 }
 
 impl Display for Type {
@@ -63,12 +66,16 @@ impl Display for Exit {
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        self.frames.iter().enumerate().try_for_each(|(id, fields)| writeln!(f, "frame{id} {{ {} }}", list(fields)))?;
+        for (id, fields) in self.frames.iter().enumerate() {
+            writeln!(f, "frame{id} {{ {} }}", list(fields))?;
+        }
         for (id, function) in self.functions.iter().enumerate() {
             let mut locals = function.locals.iter().enumerate().map(|(local, own)| format!("l{local}: {own}"));
             let result = function.result.map(|result| format!(" -> {result}")).unwrap_or_default();
             writeln!(f, "f{id} {}({}){result}", function.name, list(locals.by_ref().take(function.parameters)))?;
-            locals.try_for_each(|local| writeln!(f, "  local {local}"))?;
+            for local in locals {
+                writeln!(f, "  local {local}")?;
+            }
             for (id, block) in function.blocks.iter().enumerate() {
                 writeln!(f, "  b{id}{}:", if block.is_cold { " (cold)" } else { "" })?;
                 for (value, (inst, own)) in block.insts.iter().zip(block.types(self, &function.locals)).enumerate() {

@@ -51,7 +51,9 @@ impl Cutter<'_> {
             let value = self.push(inst);
             self.homes.push((self.blocks.len() - 1, value));
         }
-        exit.operand().into_iter().for_each(|operand| *operand = self.reach(*operand));
+        if let Some(operand) = exit.operand() {
+            *operand = self.reach(*operand);
+        }
         let last = self.blocks.len() - 1;
         self.blocks[last].exit = exit;
     }

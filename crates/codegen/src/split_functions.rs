@@ -45,9 +45,10 @@ fn split(module: &mut Module, id: FunctionId, limit: usize) {
     let mut layout = vec![Type::Bool; fields.len()];
     fields.iter().for_each(|(&local, &field)| layout[field] = whole.locals[local]);
     let mut prologue = vec![Inst::NewFrame(module.frames.len()), Inst::Set(frame, 0)];
-    for (parameter, field) in (0..whole.parameters).filter_map(|parameter| Some((parameter, *fields.get(&parameter)?)))
-    {
-        prologue.extend([Inst::Get(parameter), Inst::SetField(0, field, prologue.len())]);
+    for parameter in 0..whole.parameters {
+        if let Some(&field) = fields.get(&parameter) {
+            prologue.extend([Inst::Get(parameter), Inst::SetField(0, field, prologue.len())]);
+        }
     }
     module.frames.push(layout);
 
@@ -86,12 +87,17 @@ fn find_regions(blocks: &[Block], least_blocks: usize, limit: usize) -> Vec<Regi
             {
                 break;
             }
-            last_entering = inner_sources.iter().copied().fold(last_entering, usize::max);
+            for &source in inner_sources {
+                last_entering = last_entering.max(source);
+            }
             exits.extend(block.exit.targets());
             exits.retain(|target| !(start..=id).contains(target));
             exits.sort_unstable();
             exits.dedup();
-            if let ([exit], true) = (&exits[..], last_entering <= id && id + 1 - start >= least_blocks) {
+            if let [exit] = &exits[..]
+                && last_entering <= id
+                && id + 1 - start >= least_blocks
+            {
                 longest = Some(Region { blocks: start..id + 1, exit: *exit });
             }
         }
@@ -121,7 +127,9 @@ fn extract(blocks: &mut Vec<Block>, regions: &[Region], frame: Local, first: Fun
         piece.push(Block { insts: Vec::new(), exit: Exit::Return(None), is_cold: false });
         pieces.push(piece);
     }
-    blocks.iter_mut().for_each(|block| block.exit.retarget(|target| new_ids[target]));
+    for block in blocks {
+        block.exit.retarget(|target| new_ids[target]);
+    }
     pieces
 }
 
@@ -155,7 +163,9 @@ fn spill(block: &mut Block, fields: &HashMap<Local, usize>, frame: Local) {
             _ => {}
         }
     }
-    block.exit.operand().into_iter().for_each(shift);
+    if let Some(operand) = block.exit.operand() {
+        shift(operand);
+    }
     block.insts.insert(0, Inst::Get(frame));
 }
 

@@ -11,17 +11,18 @@ use crate::ir::{Block, Exit, Function, Inst, Module, Type, predecessors};
 
 /// The first rule that `module` breaks, and where.
 pub fn verify(module: &Module) -> Result<(), String> {
-    module.functions.iter().try_for_each(|function| {
-        let blocks = function.blocks.iter().enumerate();
-        check_signature(function)
-            .and_then(|()| {
-                blocks.into_iter().try_for_each(|(id, block)| {
-                    check_block(module, function, block).map_err(|fault| format!("b{id}, {fault}"))
-                })
-            })
-            .and_then(|()| check_locals_are_set(function))
-            .map_err(|fault| format!("in {}: {fault}", function.name))
-    })
+    for function in &module.functions {
+        check_function(module, function).map_err(|fault| format!("in {}: {fault}", function.name))?;
+    }
+    Ok(())
+}
+
+fn check_function(module: &Module, function: &Function) -> Result<(), String> {
+    check_signature(function)?;
+    for (id, block) in function.blocks.iter().enumerate() {
+        check_block(module, function, block).map_err(|fault| format!("b{id}, {fault}"))?;
+    }
+    check_locals_are_set(function)
 }
 
 fn check_signature(function: &Function) -> Result<(), String> {
@@ -44,16 +45,19 @@ fn check_block(module: &Module, function: &Function, block: &Block) -> Result<()
         Exit::Branch(condition, ..) => has(condition, Some(Type::Bool)),
         Exit::Return(value) => value.map_or(function.result.is_none(), |value| has(value, function.result)),
     };
-    match (is_typed, block.exit.targets().all(|target| target < function.blocks.len())) {
-        (false, _) => Err(format!("`{}`: its value has the wrong type", block.exit)),
-        (_, false) => Err(format!("`{}`: there is no such block", block.exit)),
-        _ => Ok(()),
+    if !is_typed {
+        return Err(format!("`{}`: its value has the wrong type", block.exit));
     }
+    if block.exit.targets().any(|target| target >= function.blocks.len()) {
+        return Err(format!("`{}`: there is no such block", block.exit));
+    }
+    Ok(())
 }
 
 /// Walks back from each read to the writes before it, so the work grows with how long locals live.
 fn check_locals_are_set(function: &Function) -> Result<(), String> {
-    let [mut setters, mut readers] = [(); 2].map(|()| vec![Vec::new(); function.locals.len()]);
+    let mut setters = vec![Vec::new(); function.locals.len()];
+    let mut readers = vec![Vec::new(); function.locals.len()];
     for (id, block) in function.blocks.iter().enumerate() {
         for inst in &block.insts {
             match *inst {
@@ -70,9 +74,12 @@ fn check_locals_are_set(function: &Function) -> Result<(), String> {
             if id == 0 {
                 return Err(format!("l{local} may be read before it is set"));
             }
-            pending.extend(
-                before[id].iter().filter(|&&earlier| std::mem::replace(&mut is_settled_for[earlier], local) != local),
-            );
+            for &earlier in &before[id] {
+                if is_settled_for[earlier] != local {
+                    is_settled_for[earlier] = local;
+                    pending.push(earlier);
+                }
+            }
         }
     }
     Ok(())

@@ -135,7 +135,10 @@ impl Writer<'_> {
                 continue;
             }
             self.separate();
-            self.string(&field.extension.as_ref().map_or_else(|| field.name.clone(), |name| format!("[{name}]")));
+            match &field.extension {
+                Some(name) => self.string(&format!("[{name}]")),
+                None => self.string(&field.name),
+            }
             self.write(':');
             self.field(message, index, depth).map_err(|fault| fault.under(&field.name))?;
         }
@@ -213,18 +216,25 @@ impl Writer<'_> {
         let wide: f64 = value.into();
         let with_point = |digits: &str| if digits.contains('.') { digits.to_owned() } else { format!("{digits}.0") };
         let plain = if self.plan.json.java { 1e-3..1e7 } else { 1e-6..1e16 };
-        match (wide == 0.0 || plain.contains(&wide.abs()), self.plan.json.java) {
-            _ if wide.is_nan() => self.write("\"NaN\""),
-            _ if wide.is_infinite() => self.write(if wide < 0.0 { "\"-Infinity\"" } else { "\"Infinity\"" }),
+        if wide.is_nan() {
+            self.write("\"NaN\"");
+        } else if wide.is_infinite() {
+            self.write(if wide < 0.0 { "\"-Infinity\"" } else { "\"Infinity\"" });
+        } else if wide == 0.0 || plain.contains(&wide.abs()) {
             // Readers take `-0` for an integer, and lose its sign.
-            (true, false) if wide != 0.0 || wide.is_sign_positive() => self.write(value),
-            (true, _) => self.write(with_point(&value.to_string())),
-            (false, false) => self.write(format_args!("{value:e}")),
-            (false, true) => {
-                // Java writes at least two digits, and picks the closest two.
-                let shortest = format!("{value:e}");
-                self.write(if shortest.contains('.') { shortest } else { format!("{value:.1e}") }.replace('e', "E"));
+            let is_negative_zero = wide == 0.0 && wide.is_sign_negative();
+            if self.plan.json.java || is_negative_zero {
+                self.write(with_point(&value.to_string()));
+            } else {
+                self.write(value);
             }
+        } else if self.plan.json.java {
+            // Java writes at least two digits, and picks the closest two.
+            let shortest = format!("{value:e}");
+            let text = if shortest.contains('.') { shortest } else { format!("{value:.1e}") };
+            self.write(text.replace('e', "E"));
+        } else {
+            self.write(format_args!("{value:e}"));
         }
     }
 
@@ -278,12 +288,15 @@ fn field_mask(mask: &Message, java: bool) -> String {
         let Value::Bytes(path) = path else { return None };
         let path = String::from_utf8_lossy(&if java { path.to_ascii_lowercase() } else { path.clone() }).into_owned();
         let mut words = path.split('_');
-        let first = words.next().filter(|_| !path.is_empty())?.to_owned();
-        Some(words.fold(first, |mut text, word| {
+        let mut text = words.next().filter(|_| !path.is_empty())?.to_owned();
+        for word in words {
             let mut letters = word.chars();
-            text.extend(letters.next().map(|letter| letter.to_ascii_uppercase()).into_iter().chain(letters));
-            text
-        }))
+            if let Some(first) = letters.next() {
+                text.push(first.to_ascii_uppercase());
+                text.extend(letters);
+            }
+        }
+        Some(text)
     };
     mask.fields.values().flatten().filter_map(camel_case).collect::<Vec<_>>().join(",")
 }

@@ -44,9 +44,10 @@ impl Decoders {
             assert_agree(name, &outcome(decoder.decode(&rows, all.clone())), &expected);
         }
         if let Some((decoder, stream)) = &self.gpu {
-            let rows = match from_device {
-                true => GpuRows::from_device(DeviceArray::upload(stream, &array.to_data()).unwrap()).unwrap(),
-                false => GpuRows::from_host(rows),
+            let rows = if from_device {
+                GpuRows::from_device(DeviceArray::upload(stream, &array.to_data()).unwrap()).unwrap()
+            } else {
+                GpuRows::from_host(rows)
             };
             let decoded = decoder.decode(stream, &rows, all).map(|Decoded { rows, input, bad_rows, counts }| Decoded {
                 rows: rows.download(stream).unwrap().into(),

@@ -43,7 +43,10 @@ fn respell(data_type: &DataType, rest: &mut &[u8], out: &mut Vec<u8>) -> Option<
         DataType::List(item) | DataType::LargeList(item) | DataType::Map(item, _) => {
             vec![item; length(rest).filter(|&length| length <= 8 * rest.len() as u64)? as usize]
         }
-        DataType::Boolean => return rest.split_off_first().map(|&byte| out.push(u8::from(byte != 0))),
+        DataType::Boolean => {
+            out.push(u8::from(*rest.split_off_first()? != 0));
+            return Some(());
+        }
         _ => {
             let size = if is_bytes(data_type) { length(rest)? as usize } else { data_type.primitive_width()? };
             let bytes = rest.split_off(..size)?;
@@ -56,8 +59,12 @@ fn respell(data_type: &DataType, rest: &mut &[u8], out: &mut Vec<u8>) -> Option<
     let missing = rest.split_off(..optional.div_ceil(8))?;
     out.extend(missing.iter().enumerate().map(|(at, byte)| byte & 0xff >> (8 * at + 8).saturating_sub(optional)));
     let mut is_missing = (0..optional).map(|bit| missing[bit / 8] >> (bit % 8) & 1 == 1);
-    let mut present = members.iter().filter(|member| !member.is_nullable() || is_missing.next() == Some(false));
-    present.try_for_each(|member| respell(member.data_type(), rest, out))
+    for member in members {
+        if !member.is_nullable() || is_missing.next() == Some(false) {
+            respell(member.data_type(), rest, out)?;
+        }
+    }
+    Some(())
 }
 
 /// A value with nothing missing, and with `count` bytes or items wherever there is a length.
@@ -102,7 +109,8 @@ impl Target for Packed {
         let ((row_type, codecs), rows) = (pick(&self.0, *schema), parts(rows));
         let respelled = rows.iter().map(|&(mut row)| {
             let mut out = Vec::new();
-            respell(row_type, &mut row, &mut out).filter(|()| row.is_empty()).map(|()| out)
+            respell(row_type, &mut row, &mut out)?;
+            row.is_empty().then_some(out)
         });
         let (expected, rows) = (respelled.collect::<Option<Vec<_>>>(), BinaryArray::from_iter_values(&rows));
         for codec in codecs {

@@ -101,9 +101,10 @@ impl Target for Plans {
         let mut rows = rows::expand(&samples::message(&plan, plan.root, 0));
         rows.extend([None, Some(Vec::new()), rows[0].as_ref().map(|row| row.repeat(2))]);
         let is_small = plan.tables.iter().map(|table| table.fields.len()).sum::<usize>() <= SMALL_PLAN_FIELDS;
-        let decoders = match mode & ALL_DECODERS == ALL_DECODERS && is_small {
-            true => Decoders::all(plan, Backend::Interpreter, &self.0),
-            false => Decoders::cheap(plan),
+        let decoders = if mode & ALL_DECODERS == ALL_DECODERS && is_small {
+            Decoders::all(plan, Backend::Interpreter, &self.0)
+        } else {
+            Decoders::cheap(plan)
         };
         decoders.compare(&rows, false);
         true

@@ -25,7 +25,14 @@ const MOST_DEPTH: usize = 120;
 /// The recipe for exactly these bytes.
 pub fn literal(bytes: &[u8]) -> Vec<u8> {
     let is_special = |byte| matches!(byte, ESCAPE | SIZED..=NULL);
-    bytes.iter().flat_map(|&byte| is_special(byte).then_some(ESCAPE).into_iter().chain([byte])).collect()
+    let mut recipe = Vec::new();
+    for &byte in bytes {
+        if is_special(byte) {
+            recipe.push(ESCAPE);
+        }
+        recipe.push(byte);
+    }
+    recipe
 }
 
 /// At least one row.

@@ -117,29 +117,29 @@ pub fn choose(
     sample: Sample,
     dictionary: Option<(usize, &[KeyFacts])>,
 ) -> Method {
-    let (count, string_bytes) =
-        pages.iter().fold((0, 0), |sums, page| (sums.0 + page.values, sums.1 + page.string_bytes));
-
-    let plain = (physical.plain_bytes(count, string_bytes), Method::Plain);
-    let dictionaries = dictionary.into_iter().flat_map(|(bytes, pages)| {
-        [false, true].map(|by_frequency| {
-            (
-                bytes + pages.iter().map(|page| page.bytes(by_frequency)).sum::<usize>(),
-                Method::Dictionary { by_frequency },
-            )
-        })
-    });
+    let count: usize = pages.iter().map(|page| page.values).sum();
+    let string_bytes = pages.iter().map(|page| page.string_bytes).sum();
+    // Of methods that tie, the first is kept.
+    let mut best = Method::Plain;
+    let mut best_bytes = physical.plain_bytes(count, string_bytes);
+    let mut consider = |method: Method, bytes: usize| {
+        if bytes < best_bytes {
+            best = method;
+            best_bytes = bytes;
+        }
+    };
+    if let Some((dictionary_bytes, pages)) = dictionary {
+        for by_frequency in [false, true] {
+            let key_bytes: usize = pages.iter().map(|page| page.bytes(by_frequency)).sum();
+            consider(Method::Dictionary { by_frequency }, dictionary_bytes + key_bytes);
+        }
+    }
     // Polars 2.2 cannot read deltas in a required leaf under a null struct.
-    let delta = (physical.is_integer() && count > 0 && !leaf.is_masked).then(|| {
+    if physical.is_integer() && count > 0 && !leaf.is_masked {
         const BLOCK_HEADER: usize = 7;
         let packed = count * sample.delta_widths as usize * MINIBLOCK as usize / 8 / sample.values as usize;
         // Packed deltas do not compress, and the other encodings may, so deltas must win by a tenth.
-        ((packed + count.div_ceil(DELTA_BLOCK as usize) * BLOCK_HEADER) * 10 / 9, Method::Delta)
-    });
-    [plain]
-        .into_iter()
-        .chain(dictionaries)
-        .chain(delta)
-        .min_by_key(|candidate| candidate.0)
-        .map_or(Method::Plain, |best| best.1)
+        consider(Method::Delta, (packed + count.div_ceil(DELTA_BLOCK as usize) * BLOCK_HEADER) * 10 / 9);
+    }
+    best
 }

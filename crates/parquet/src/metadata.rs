@@ -74,7 +74,11 @@ pub fn describe(chunk: &Chunk, physical: Physical, column: ColumnDescPtr, codec:
 
 fn histogram<'a>(mut pages: impl Iterator<Item = &'a Vec<i64>>) -> Option<LevelHistogram> {
     let mut total = pages.next().filter(|first| !first.is_empty())?.clone();
-    pages.for_each(|page| total.iter_mut().zip(page).for_each(|(total, count)| *total += count));
+    for page in pages {
+        for (total, count) in total.iter_mut().zip(page) {
+            *total += count;
+        }
+    }
     Some(total.into())
 }
 
@@ -93,10 +97,11 @@ fn offset_index(facts: &[Facts], sizes: &[Sizes], mut offset: i64, is_bytes: boo
 fn column_index(facts: &[Facts], physical: Physical, column: &ColumnDescPtr) -> Result<Option<ColumnIndexMetaData>> {
     let mut index = ColumnIndexBuilder::new(column.physical_type());
     for page in facts {
-        let Some([min, max]) = page.bounds.as_ref().map_or(Some(Default::default()), |bounds| spell(bounds, physical))
-        else {
-            return Ok(None);
+        let bounds = match &page.bounds {
+            Some(bounds) => spell(bounds, physical),
+            None => Some(Default::default()),
         };
+        let Some([min, max]) = bounds else { return Ok(None) };
         let nans = (physical.number().1 == Order::Float).then_some(0);
         index.append(page.values == 0, min.bytes, max.bytes, (page.entries - page.values) as i64, nans);
         index.append_histograms(

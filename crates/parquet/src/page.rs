@@ -99,9 +99,9 @@ pub fn put_zigzag(value: i64, out: &mut Vec<u8>) {
 
 /// What a page of `count` delta-encoded values starts with.
 pub fn put_delta_header(count: usize, first: i64, out: &mut Vec<u8>) {
-    [DELTA_BLOCK.into(), (DELTA_BLOCK / MINIBLOCK).into(), count as u64]
-        .into_iter()
-        .for_each(|value| put_varint(value, out));
+    put_varint(DELTA_BLOCK.into(), out);
+    put_varint((DELTA_BLOCK / MINIBLOCK).into(), out);
+    put_varint(count as u64, out);
     put_zigzag(first, out);
 }
 

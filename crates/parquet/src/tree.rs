@@ -134,7 +134,10 @@ impl Tree {
 
     fn add(&mut self, field: &Field, parent: Option<NodeId>, def: u8, rep: u8) -> Option<NodeId> {
         let (id, nullable) = (self.nodes.len(), field.is_nullable());
-        let def = Some(def + u8::from(nullable)).filter(|&def| def <= DEEPEST_LEVEL)?;
+        let def = def + u8::from(nullable);
+        if def > DEEPEST_LEVEL {
+            return None;
+        }
         let (kind, children) = match field.data_type() {
             DataType::Struct(fields) => (NodeKind::Struct, &fields[..]),
             DataType::List(item) | DataType::Map(item, _) => (NodeKind::List, std::slice::from_ref(item)),

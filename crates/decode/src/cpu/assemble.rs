@@ -144,9 +144,13 @@ impl<'a> Batch<'a> {
         strings.pad(0, spans.len());
         for (index, span) in spans.iter().enumerate() {
             let is_present = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(index));
-            let text = is_present.then(|| json::from_bytes(self.plan, table, &self.stage.bytes()[span.range()], depth));
-            flags.extend(matches!(text, Some(Err(_))).then_some((index, Verdict::Bad)));
-            let text = text.and_then(Result::ok).unwrap_or_default();
+            let mut text = String::new();
+            if is_present {
+                match json::from_bytes(self.plan, table, &self.stage.bytes()[span.range()], depth) {
+                    Ok(rendered) => text = rendered,
+                    Err(_) => flags.push((index, Verdict::Bad)),
+                }
+            }
             self.spend(text.len())?;
             strings.push(text.as_bytes())?;
         }

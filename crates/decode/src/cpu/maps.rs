@@ -54,8 +54,13 @@ impl Batch<'_> {
 
 /// Removes the ascending `dropped` from `spans`, and moves the offsets to match.
 fn remove(dropped: &[usize], spans: &mut Vec<Span>, offsets: &mut [i32]) {
-    let (mut index, mut pending) = (0.., dropped.iter().copied().peekable());
-    spans.retain(|_| index.next().and_then(|index| pending.next_if_eq(&index)).is_none());
+    let mut pending = dropped.iter().copied().peekable();
+    let mut index = 0;
+    spans.retain(|_| {
+        let is_dropped = pending.next_if_eq(&index).is_some();
+        index += 1;
+        !is_dropped
+    });
     for offset in offsets {
         *offset -= dropped.partition_point(|&entry| entry < *offset as usize) as i32;
     }

@@ -100,10 +100,13 @@ impl CpuDecoder {
 
     /// Under [`Compile::Always`], compiles all tables that build columns, and says if that cannot be done.
     pub fn prepare(&self) -> std::result::Result<(), CodegenError> {
-        let mut building = self.plan.tables.iter().enumerate().filter(|(_, table)| table.columns().next().is_some());
-        building.try_for_each(|(id, table)| {
-            self.compiler.prepare(&self.plan, id, self.dispatch[id].get_or_init(|| fast::Dispatch::new(table)))
-        })
+        for (id, table) in self.plan.tables.iter().enumerate() {
+            if table.columns().next().is_some() {
+                let dispatch = self.dispatch[id].get_or_init(|| fast::Dispatch::new(table));
+                self.compiler.prepare(&self.plan, id, dispatch)?;
+            }
+        }
+        Ok(())
     }
 
     /// Says that at least this many more bytes will be decoded, which may repay compiling.
@@ -143,12 +146,11 @@ impl CpuDecoder {
         flags
             .retain(|&(index, verdict)| verdict == Verdict::Bad || reference::explain(plan, bytes_of(index)).is_some());
         let mut bad_rows: Vec<usize> = flags.into_iter().map(|flag| flag.0).collect();
-        match (bad_rows.first(), plan.on_error) {
-            (None, _) => {}
-            (Some(&first), BadRows::Fail) => {
+        if let Some(&first) = bad_rows.first() {
+            if plan.on_error == BadRows::Fail {
                 return Err(reference::failure(plan, input.start + first, bytes_of(first)));
             }
-            (Some(_), mode) => data = arrays::without_rows(&data, &bad_rows, mode == BadRows::Null, &mut batch.zeros),
+            data = arrays::without_rows(&data, &bad_rows, plan.on_error == BadRows::Null, &mut batch.zeros);
         }
         bad_rows.iter_mut().for_each(|row| *row += input.start);
         Ok(Decoded { rows: data.into(), input, bad_rows, counts: batch.counts })

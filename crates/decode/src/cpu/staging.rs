@@ -22,21 +22,22 @@ impl Staged {
     pub fn new(plan: &Plan, rows: &HostRows, input: Range<usize>) -> Result<Self, Overflow> {
         if let (Header::Fixed(0), Some((bytes, base, places))) = (&plan.header, rows.neighbours(input.clone())) {
             let mut stage = Stage::with_capacity(bytes.len());
-            return stage.push(bytes).map(|_| Self {
-                stage,
-                spans: places.spans(base, Span::new),
-                present: None,
-                flags: Flags::new(),
-            });
+            stage.push(bytes)?;
+            return Ok(Self { stage, spans: places.spans(base, Span::new), present: None, flags: Flags::new() });
         }
         let mut stage = Stage::with_capacity(input.clone().filter_map(|row| rows.get(row)).map(<[u8]>::len).sum());
         let (mut spans, mut present, mut flags) =
             (Vec::with_capacity(input.len()), NullBufferBuilder::new(input.len()), Flags::new());
         for (index, row) in input.map(|row| rows.get(row)).enumerate() {
             let message = row.and_then(|row| Some(&row[header::message_start(plan, row).ok()?..]));
-            flags.extend((row.is_some() && message.is_none()).then_some((index, Verdict::Bad)));
+            if row.is_some() && message.is_none() {
+                flags.push((index, Verdict::Bad));
+            }
             present.append(message.is_some());
-            spans.push(message.map_or(Ok(Span::EMPTY), |message| stage.push(message))?);
+            spans.push(match message {
+                Some(message) => stage.push(message)?,
+                None => Span::EMPTY,
+            });
         }
         Ok(Self { stage, spans, present: present.finish(), flags })
     }

@@ -103,8 +103,9 @@ impl Walker<'_, '_> {
         }
         let lists = self.slots.iter().enumerate().filter(|(_, slot)| slot.run[0] < slot.run[1]);
         let counts: Vec<_> = lists.map(|(index, slot)| (index, slot.cells)).collect();
-        set_bits(unfinished)
-            .try_for_each(|lane| self.walk_from(&spans[..=first + lane], first + lane, lanes.position(lane)))?;
+        for lane in set_bits(unfinished) {
+            self.walk_from(&spans[..=first + lane], first + lane, lanes.position(lane))?;
+        }
         for (index, counts) in counts {
             join_items(&mut self.slots[index], &self.items, &counts);
         }

@@ -190,10 +190,11 @@ impl<'a> Batch<'a> {
         self.render_json()?;
         let mut sizes = self.measure_strings()?;
         let (bad_rows, host_rows) = self.bad_rows(rows, input.start)?;
-        if let (Some(&row), BadRows::Fail) = (bad_rows.first(), self.plan.on_error) {
-            return Err(
-                reference::failure(self.plan, row, rows.on_host(self.stream)?.get(row).unwrap_or_default()).into()
-            );
+        if let Some(&row) = bad_rows.first()
+            && self.plan.on_error == BadRows::Fail
+        {
+            let bytes = rows.on_host(self.stream)?.get(row).unwrap_or_default();
+            return Err(reference::failure(self.plan, row, bytes).into());
         }
         if !bad_rows.is_empty() || self.status.has_dropped_entries != 0 {
             self.compact()?;
@@ -214,9 +215,8 @@ impl<'a> Batch<'a> {
         let (mut bad, mut judged) = (bitmaps[0].to_vec(), 0);
         for index in BitIndexIterator::new(&bitmaps[1], 0, self.input.rows) {
             judged += 1;
-            if reference::explain(self.plan, rows.on_host(self.stream)?.get(first + index).unwrap_or_default())
-                .is_some()
-            {
+            let bytes = rows.on_host(self.stream)?.get(first + index).unwrap_or_default();
+            if reference::explain(self.plan, bytes).is_some() {
                 arrow_buffer::bit_util::set_bit(&mut bad, index);
             }
         }

@@ -105,7 +105,10 @@ impl GpuRows {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.device.as_ref().map(|array| array.len).or(self.host.get().map(HostRows::len)).unwrap_or(0)
+        match &self.device {
+            Some(array) => array.len,
+            None => self.host.get().map_or(0, HostRows::len),
+        }
     }
 
     /// Whether they are sent from the host.
@@ -123,7 +126,8 @@ impl GpuRows {
         match (self.host.get(), &self.device) {
             (Some(rows), _) => Ok(rows),
             (None, Some(array)) => {
-                HostRows::new(&make_array(array.download(stream)?)).map(|rows| self.host.get_or_init(|| rows))
+                let rows = HostRows::new(&make_array(array.download(stream)?))?;
+                Ok(self.host.get_or_init(|| rows))
             }
             (None, None) => Err(DecodeError::Input("there are no rows".into())),
         }
@@ -153,8 +157,8 @@ fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Sta
             Places::LargeOffsets(offsets) => (LARGE_OFFSETS, stream.upload(offsets)?, None),
             Places::Spans(starts, sizes) => (STARTS_AND_SIZES, stream.upload(starts)?, Some(stream.upload(sizes)?)),
         };
-        let (rows, bytes) = (range.len(), stream.upload(bytes)?);
-        return Ok(Staged { rows, bytes, first_byte: base as i64, layout, starts, sizes, validity: None });
+        let bytes = stream.upload(bytes)?;
+        return Ok(Staged { rows: range.len(), bytes, first_byte: base as i64, layout, starts, sizes, validity: None });
     }
     let values = || range.clone().map(|row| rows.get(row).unwrap_or_default());
     let (mut total, mut lowest, mut highest) = (0, usize::MAX, 0);

@@ -86,8 +86,8 @@ impl Batch<'_> {
                 spread_bits,
             };
             let is_packable = self.decoder.rules.field(table, list.index).flags & PACKABLE != 0;
-            if is_packable { &mut numbers } else { &mut contents }
-                .push(job, len.next_multiple_of(TILE as usize) << spread_bits);
+            let jobs = if is_packable { &mut numbers } else { &mut contents };
+            jobs.push(job, len.next_multiple_of(TILE as usize) << spread_bits);
             let on_device = records.ptr::<Space>().offset(spaces.len());
             let dropped_ptr = dropped.as_ref().map_or(Ptr::NULL, DeviceBuffer::ptr);
             spaces.push(Space {
@@ -106,7 +106,10 @@ impl Batch<'_> {
         self.stream.write(&records, bytemuck::cast_slice(&spaces))?;
         self.held.push(records);
         // SAFETY: each list has room for its scanned total, and no lane writes more items than it counted.
-        unsafe { self.launch(&FILL_NUMBERS, &numbers).and_then(|()| self.launch(&FILL_SPANS, &contents)) }
+        unsafe {
+            self.launch(&FILL_NUMBERS, &numbers)?;
+            self.launch(&FILL_SPANS, &contents)
+        }
     }
 
     /// The sizes of a list's offsets, items, and bitmap of dropped entries.

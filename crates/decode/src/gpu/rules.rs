@@ -229,12 +229,11 @@ impl Rules {
             self.indexes[first_lookup + field.number as usize] = position as u32;
         }
         let first_completed = self.indexes.len();
-        self.indexes.extend(
-            (0..)
-                .zip(fields)
-                .filter(|(_, field)| field.flags & REQUIRED != 0 || field.default_bits != 0)
-                .map(|(at, _)| at),
-        );
+        for (position, field) in fields.iter().enumerate() {
+            if field.flags & REQUIRED != 0 || field.default_bits != 0 {
+                self.indexes.push(position as u32);
+            }
+        }
         let shape = match table.shape {
             Shape::Time(TimeRule::Micros) => TIME_MICROS,
             Shape::Time(TimeRule::Nanos) => TIME_NANOS,

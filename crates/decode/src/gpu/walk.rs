@@ -44,7 +44,8 @@ pub struct Walked {
 impl Walked {
     pub fn values(&self, rule: &FieldRule, bits: usize) -> DeviceBuffer {
         let start = rule.values_at as usize * self.unit;
-        if rule.flags & IN_SCRATCH != 0 { &self.scratch } else { &self.kept }.slice(start..start + bits * self.unit)
+        let buffer = if rule.flags & IN_SCRATCH != 0 { &self.scratch } else { &self.kept };
+        buffer.slice(start..start + bits * self.unit)
     }
 
     fn seen(&self, rule: &FieldRule) -> DeviceBuffer {
@@ -129,7 +130,10 @@ impl Batch<'_> {
             first_occupied += self.plan.tables[node.table].fields.len();
         }
         // SAFETY: the outputs have the table's layout, and every span came from a kernel that checked its bounds.
-        unsafe { self.launch(&WITH_LISTS, &with_lists).and_then(|()| self.launch(&WITHOUT_LISTS, &without_lists)) }?;
+        unsafe {
+            self.launch(&WITH_LISTS, &with_lists)?;
+            self.launch(&WITHOUT_LISTS, &without_lists)?;
+        }
         Ok(all)
     }
 

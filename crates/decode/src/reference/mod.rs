@@ -88,7 +88,10 @@ pub fn explain(plan: &Plan, row: &[u8]) -> Option<Fault> {
 
 /// The error for a row that a fast decoder found bad.
 pub(crate) fn failure(plan: &Plan, row: usize, bytes: &[u8]) -> DecodeError {
-    explain(plan, bytes).map_or(DecodeError::Disagreement(row), |fault| DecodeError::BadRow { row, fault })
+    match explain(plan, bytes) {
+        Some(fault) => DecodeError::BadRow { row, fault },
+        None => DecodeError::Disagreement(row),
+    }
 }
 
 /// Decodes `rows[input]` as one batch.
@@ -96,8 +99,12 @@ pub fn decode(plan: &Plan, rows: &HostRows, input: Range<usize>) -> Result<Decod
     let mut context = Context::new(plan);
     let (mut values, mut bad_rows) = (Vec::new(), Vec::new());
     for row in input.clone() {
-        match (rows.get(row).map(|bytes| context.row(bytes)).transpose(), plan.on_error) {
-            (Ok(message), _) => values.push(message),
+        let Some(bytes) = rows.get(row) else {
+            values.push(None);
+            continue;
+        };
+        match (context.row(bytes), plan.on_error) {
+            (Ok(message), _) => values.push(Some(message)),
             (Err(fault), BadRows::Fail) => return Err(DecodeError::BadRow { row, fault }),
             (Err(_), BadRows::Null) => {
                 bad_rows.push(row);

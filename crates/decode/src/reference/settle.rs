@@ -34,7 +34,9 @@ impl<'a> Context<'a> {
                 self.settle_value(value, ancestors.as_deref_mut()).map_err(|fault| fault.under(&field.name))?;
             }
         }
-        ancestors.and_then(Vec::pop);
+        if let Some(ancestors) = ancestors {
+            ancestors.pop();
+        }
         Ok(())
     }
 

@@ -16,10 +16,14 @@ use crate::{EncodeError, Result};
 pub fn flatten(array: &dyn Array, arrays: &mut Vec<Flat>) {
     let (flat, items) = Flat::new(array);
     arrays.push(flat);
-    items
-        .iter()
-        .chain(array.as_struct_opt().into_iter().flat_map(|fields| fields.columns()))
-        .for_each(|child| flatten(child, arrays));
+    if let Some(items) = items {
+        flatten(&items, arrays);
+    }
+    if let Some(fields) = array.as_struct_opt() {
+        for field in fields.columns() {
+            flatten(field, arrays);
+        }
+    }
 }
 
 pub fn most_bytes(node: &Node, arrays: &[Flat], values: &Range<usize>) -> usize {

@@ -50,7 +50,8 @@ impl Node {
             DataType::Struct(fields) if !fields.is_empty() => (Shape::Struct, fields),
             other => (Shape::Fixed(other.primitive_width().ok_or_else(unsupported)?), &[]),
         };
-        let id = std::mem::replace(next_id, *next_id + 1);
+        let id = *next_id;
+        *next_id += 1;
         let children = fields
             .iter()
             .map(|field| Self::new(field.data_type(), field.is_nullable(), next_id))
@@ -60,8 +61,13 @@ impl Node {
 
     /// A struct's fields, each with its missing bit if it is optional.
     fn fields(&self) -> Vec<(&Node, Option<usize>)> {
-        let mut bits = 0..;
-        self.children.iter().map(|child| (child, child.is_optional.then(|| bits.next()).flatten())).collect()
+        let mut fields = Vec::new();
+        let mut next_bit = 0;
+        for child in &self.children {
+            fields.push((child, child.is_optional.then_some(next_bit)));
+            next_bit += usize::from(child.is_optional);
+        }
+        fields
     }
 
     fn missing_bytes(&self) -> usize {
@@ -128,7 +134,7 @@ impl PackedRows {
     pub fn unpack(&self, rows: &dyn Array) -> Result<RecordBatch> {
         let rows = HostRows::new(rows).map_err(|error| EncodeError::Usage(error.to_string()))?;
         let run = |function, columns: &mut [Addresses]| {
-            (0..rows.len()).try_for_each(|row| {
+            for row in 0..rows.len() {
                 let misfit = |cause: &str| EncodeError::Misfit { row, path: String::new(), cause: cause.into() };
                 let Range { start, end } =
                     rows.get(row).ok_or_else(|| misfit("a packed row cannot be null"))?.as_ptr_range();
@@ -136,12 +142,14 @@ impl PackedRows {
                 let stop = unsafe {
                     self.program.call(function, [columns.as_mut_ptr() as u64, row as u64, start as u64, end as u64])
                 };
-                match stop.cmp(&(end as u64)) {
-                    std::cmp::Ordering::Less => Err(misfit("bytes follow its last field")),
-                    std::cmp::Ordering::Equal => Ok(()),
-                    std::cmp::Ordering::Greater => Err(misfit("it ends in the middle of a value")),
+                if stop < end as u64 {
+                    return Err(misfit("bytes follow its last field"));
                 }
-            })
+                if stop > end as u64 {
+                    return Err(misfit("it ends in the middle of a value"));
+                }
+            }
+            Ok(())
         };
         let mut columns = vec![Addresses::default(); self.arrays];
         run(self.measure, &mut columns)?;

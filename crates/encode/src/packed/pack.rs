@@ -53,24 +53,29 @@ impl Packer<'_> {
         for ids in optional.chunks(self.most_fields.div_ceil(8).saturating_mul(8)) {
             parts.push(self.module.function("pack_missing", |b, [columns, index, out]| {
                 for (at, eight) in ids.chunks(8).enumerate() {
-                    let bit =
-                        |(bit, &id): (usize, &usize)| (!Column(columns, id).validity().bit(index)).to(U8) << bit as u64;
-                    out.store(
-                        U8,
-                        at as i32,
-                        eight.iter().enumerate().map(bit).fold(b.constant(U8, 0), |byte, bit| byte | bit),
-                    );
+                    let mut byte = b.constant(U8, 0);
+                    for (bit, &id) in eight.iter().enumerate() {
+                        let is_missing = !Column(columns, id).validity().bit(index);
+                        byte = byte | is_missing.to(U8) << bit as u64;
+                    }
+                    out.store(U8, at as i32, byte);
                 }
                 out + ids.len().div_ceil(8) as u64
             }));
         }
         for items in items.chunks(self.most_fields) {
-            parts.push(self.module.function("pack_fields", |b, [columns, index, out]| {
-                items.iter().fold(out, |out, item| item.if_present(b, columns, index, out))
+            parts.push(self.module.function("pack_fields", |b, [columns, index, mut out]| {
+                for item in items {
+                    out = item.if_present(b, columns, index, out);
+                }
+                out
             }));
         }
-        self.module.function("pack_struct", |b, [columns, index, out]| {
-            parts.iter().fold(out, |out, &part| b.call(part, &[columns, index, out]))
+        self.module.function("pack_struct", |b, [columns, index, mut out]| {
+            for &part in &parts {
+                out = b.call(part, &[columns, index, out]);
+            }
+            out
         })
     }
 
@@ -118,10 +123,8 @@ impl Item<'_> {
             }
             _ => {
                 let (first, end) = column.extent(index);
-                b.call_routine(
-                    COPY,
-                    &[b.call(self.put_length, &[end - first, out]), column.values() + first, end - first],
-                ) + (end - first)
+                let after_length = b.call(self.put_length, &[end - first, out]);
+                b.call_routine(COPY, &[after_length, column.values() + first, end - first]) + (end - first)
             }
         }
     }

@@ -87,8 +87,12 @@ impl Unpacker<'_> {
         };
         let parts: Vec<_> = fields.chunks(self.most_fields).map(add_part).collect();
         self.module.function("unpack_struct", |b, [columns, index, missing, end]| {
-            let fields =
-                |start| parts.iter().fold(start, |at, &part| b.call(part, &[columns, index, at, end, missing]));
+            let fields = |mut at| {
+                for &part in &parts {
+                    at = b.call(part, &[columns, index, at, end, missing]);
+                }
+                at
+            };
             Reader { b, rules, columns, end }.take(missing, b.word(node.missing_bytes() as u64), fields)
         })
     }
@@ -143,7 +147,9 @@ impl<'b> Reader<'b> {
             place.store(U8, 0, place.load(U8, 0) | bit.to(U8) << (index & 7).to(U8));
         };
         let filling = |next: Val<'b>, fill: &dyn Fn()| {
-            self.rules.fills.then(fill);
+            if self.rules.fills {
+                fill();
+            }
             next
         };
         if node.is_optional && self.rules.fills {

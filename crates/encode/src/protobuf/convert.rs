@@ -186,9 +186,9 @@ impl Source<'_> {
 /// The number of each name, or of a number as text; otherwise null.
 fn by_name(enumeration: &Enumeration, column: &ArrayRef) -> Result<ArrayRef> {
     let names = if column.data_type() == &DataType::Utf8 { column.clone() } else { cast(column, &DataType::Utf8)? };
-    let (names, all) =
-        (names.as_string::<i32>(), enumeration.declared.iter().map(|(number, name)| (name.as_str(), *number)));
-    let (all, mut recent) = (all.collect::<HashMap<_, _>>(), [("", None); 256]);
+    let names = names.as_string::<i32>();
+    let all: HashMap<_, _> = enumeration.declared.iter().map(|(number, name)| (name.as_str(), *number)).collect();
+    let mut recent = [("", None); 256];
     let mut find = |name| {
         let entry = &mut recent[sketch(name)];
         if entry.0 != name {
@@ -198,7 +198,9 @@ fn by_name(enumeration: &Enumeration, column: &ArrayRef) -> Result<ArrayRef> {
     };
     let mut numbers = vec![0; names.len()];
     let is_known = BooleanBuffer::collect_bool(names.len(), |at| {
-        find(names.value(at)).map(|number| numbers[at] = number).is_some()
+        let Some(number) = find(names.value(at)) else { return false };
+        numbers[at] = number;
+        true
     });
     Ok(Arc::new(Int32Array::new(numbers.into(), NullBuffer::union(Some(&is_known.into()), names.nulls()))))
 }

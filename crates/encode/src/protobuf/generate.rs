@@ -98,17 +98,21 @@ impl<'m> Generator<'m> {
         }
         let (put_varint, put_string) = (self.put_varint, self.put_string);
         let add_part = |part: &[(&Member, usize, Option<FunctionId>)]| {
-            self.module.function(format!("fields_from_{}", part[0].0.number), |b, [columns, index, out]| {
-                let write = |out, &(member, at, child)| {
-                    Field { b, member, child, put_varint, put_string }.write(Column(columns, at), index, out)
-                };
-                part.iter().rev().fold(out, write)
+            self.module.function(format!("fields_from_{}", part[0].0.number), |b, [columns, index, mut out]| {
+                for &(member, at, child) in part.iter().rev() {
+                    let field = Field { b, member, child, put_varint, put_string };
+                    out = field.write(Column(columns, at), index, out);
+                }
+                out
             })
         };
         let function = match fields.chunks(self.most_fields).map(add_part).collect::<Vec<_>>()[..] {
             [only] => only,
-            ref parts => self.module.function("message", |b, [columns, index, out]| {
-                parts.iter().rev().fold(out, |out, &part| b.call(part, &[columns, index, out]))
+            ref parts => self.module.function("message", |b, [columns, index, mut out]| {
+                for &part in parts.iter().rev() {
+                    out = b.call(part, &[columns, index, out]);
+                }
+                out
             }),
         };
         *self.messages.entry(members).or_insert(function)
@@ -131,7 +135,9 @@ impl<'b> Field<'b, '_> {
         if is_usual && self.member.kind.is_packable() {
             // A number or a string is written whether it is wanted or not, which costs less than a branch that cannot be predicted.
             let value = self.number(column, index);
-            is_written = if is_implicit { is_written & value.differs(0) } else { is_written };
+            if is_implicit {
+                is_written = is_written & value.differs(0);
+            }
             return is_written.select(self.tag(self.member.kind.wire_type(), self.put_number(value, out)), out);
         }
         if is_implicit || self.member.is_list() {
@@ -191,8 +197,11 @@ impl<'b> Field<'b, '_> {
     fn tag(&self, wire_type: u32, out: Val<'b>) -> Val<'b> {
         let tag = u64::from(self.member.number << 3 | wire_type);
         let size = u64::from(tag.ilog2() / 7 + 1);
-        let bytes =
-            (0..size).fold(0, |bytes, at| bytes | (tag >> (7 * at) & 0x7f | u64::from(at + 1 < size) << 7) << (8 * at));
+        let mut bytes = 0;
+        for at in 0..size {
+            let goes_on = u64::from(at + 1 < size);
+            bytes |= (tag >> (7 * at) & 0x7f | goes_on << 7) << (8 * at);
+        }
         out.store(U64, -8, bytes << (64 - 8 * size));
         out - size
     }

@@ -45,9 +45,9 @@ pub fn on_host(plan: &Arc<Plan>) -> Option<RecordBatch> {
 pub fn assert_equal(actual: &RecordBatch, expected: &RecordBatch) {
     assert_eq!((actual.num_rows(), actual.num_columns()), (expected.num_rows(), expected.num_columns()));
     for (actual, expected) in actual.columns().iter().zip(expected.columns()) {
-        if let Some(row) = (actual != expected).then(|| {
-            (0..actual.len()).find(|&row| *actual.slice(row, 1) != *expected.slice(row, 1)).unwrap_or_default()
-        }) {
+        if actual != expected {
+            let row =
+                (0..actual.len()).find(|&row| *actual.slice(row, 1) != *expected.slice(row, 1)).unwrap_or_default();
             panic!("row {row} is {:?}, and not {:?}", actual.slice(row, 1), expected.slice(row, 1));
         }
     }

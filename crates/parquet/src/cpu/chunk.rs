@@ -35,13 +35,17 @@ pub fn count_of(level: u8, levels: &[u8]) -> usize {
 }
 
 fn histogram(levels: &[u8], deepest: u8) -> Vec<i64> {
+    if deepest == 0 {
+        return Vec::new();
+    }
     let mut left = levels.len();
-    let counts = (0..=deepest).filter(|_| deepest > 0).map(|level| {
+    let mut counts = Vec::with_capacity(usize::from(deepest) + 1);
+    for level in 0..=deepest {
         let count = if left == 0 || level == deepest { left } else { count_of(level, levels) };
         left -= count;
-        count as i64
-    });
-    counts.collect()
+        counts.push(count as i64);
+    }
+    counts
 }
 
 impl Leaf<'_> {
@@ -59,19 +63,20 @@ impl Leaf<'_> {
             _ => Vec::new(),
         };
         let sample = if physical == Physical::Bool { Sample::default() } else { sample(values, physical) };
-        let mut dictionary = tries_dictionary(physical, values.len(), sample)
-            .then(|| Dictionary::build(values, physical, sample))
-            .flatten();
+        let mut dictionary = if tries_dictionary(physical, values.len(), sample) {
+            Dictionary::build(values, physical, sample)
+        } else {
+            None
+        };
         let mut marks = vec![false; dictionary.as_ref().map_or(0, |dictionary| dictionary.entries.len())];
         let surveyed = pages.clone().map(|page| {
             let values = &values[self.range(&self.values_before, page)];
-            let survey = dictionary.as_ref().map(|dictionary| {
-                dictionary.survey(&dictionary.keys[self.range(&self.values_before, page)], &mut marks)
-            });
-            (
-                self.facts(page, values, survey.as_ref().map_or(values, |survey| &survey.1), &growth),
-                survey.map(|survey| survey.0).unwrap_or_default(),
-            )
+            let Some(dictionary) = &dictionary else {
+                return (self.facts(page, values, values, &growth), KeyFacts::default());
+            };
+            let keys = &dictionary.keys[self.range(&self.values_before, page)];
+            let (key_facts, distinct) = dictionary.survey(keys, &mut marks);
+            (self.facts(page, values, &distinct, &growth), key_facts)
         });
         let (facts, key_facts): (Vec<Facts>, Vec<KeyFacts>) = surveyed.unzip();
 

@@ -121,7 +121,9 @@ impl<T: Value> Dictionary<T> {
     /// Puts the entries in order of frequency.
     pub fn renumber(&mut self) {
         let by_appearance = self.entries.clone();
-        by_appearance.into_iter().zip(&self.ranks).for_each(|(entry, &rank)| self.entries[rank as usize] = entry);
+        for (entry, &rank) in by_appearance.into_iter().zip(&self.ranks) {
+            self.entries[rank as usize] = entry;
+        }
         self.keys.iter_mut().for_each(|key| *key = self.ranks[*key as usize]);
     }
 }
@@ -131,8 +133,12 @@ fn ranks(keys: &[u32], entries: usize) -> Vec<u32> {
     let mut counts = vec![0u32; entries];
     keys.iter().for_each(|&key| counts[key as usize] += 1);
     let mut starts = [0; 34];
-    counts.iter().for_each(|count| starts[count.leading_zeros() as usize + 1] += 1);
-    (1..starts.len()).for_each(|class| starts[class] += starts[class - 1]);
+    for count in &counts {
+        starts[count.leading_zeros() as usize + 1] += 1;
+    }
+    for class in 1..starts.len() {
+        starts[class] += starts[class - 1];
+    }
     let next_of_class = |count: u32| {
         let next = &mut starts[count.leading_zeros() as usize];
         std::mem::replace(next, *next + 1)

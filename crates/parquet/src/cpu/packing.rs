@@ -80,7 +80,9 @@ fn hybrid_in_units<T: Copy + Eq + Into<u64>, const UNIT: usize>(values: &[T], wi
         let (units, rest) = tile.as_chunks::<UNIT>();
         kinds.clear();
         kinds.extend(units.iter().map(|unit| only_value(unit)));
-        kinds.extend((!rest.is_empty()).then(|| only_value(rest)));
+        if !rest.is_empty() {
+            kinds.push(only_value(rest));
+        }
         for alike in kinds.chunk_by(|a, b| a == b) {
             let run;
             (run, tile) = tile.split_at(tile.len().min(alike.len() * UNIT));

@@ -208,7 +208,9 @@ impl<'a> Gather<'_, 'a> {
             .map(|part| read(&part.batch[self.id], part.rows.clone()));
         if self.count == self.levels.len() {
             let mut values = Vec::with_capacity(self.count);
-            runs.for_each(|run| values.extend(run));
+            for run in runs {
+                values.extend(run);
+            }
             return values;
         }
         // Every value is stored, and the next one overwrites it if it was null.

@@ -62,7 +62,11 @@ pub struct Dictionary {
 }
 
 fn by_values<'a>(jobs: impl Iterator<Item = &'a DictionaryJob>) -> Jobs<DictionaryJob> {
-    jobs.fold(Jobs::new(BLOCK_ITEMS), |all, job| all.with(*job, job.count as usize))
+    let mut all = Jobs::new(BLOCK_ITEMS);
+    for job in jobs {
+        all.push(*job, job.count as usize);
+    }
+    all
 }
 
 impl Group<'_> {
@@ -140,16 +144,18 @@ impl Group<'_> {
             [job.by_appearance, job.by_frequency, job.ranks] = [*entries; 3].map(|count| slab.take_array(count));
             job.tile_starts = tiles.of(index);
         }
-        let (jobs, totals) = (
-            dictionaries.iter().map(|dictionary| &dictionary.job),
-            self.stream.allocate(dictionaries.len() * size_of::<u64>())?,
-        );
+        let by_values = by_values(dictionaries.iter().map(|dictionary| &dictionary.job));
+        let mut by_dictionary = Jobs::new(1);
+        for dictionary in dictionaries.iter() {
+            by_dictionary.push(dictionary.job, 1);
+        }
+        let totals = self.stream.allocate(dictionaries.len() * size_of::<u64>())?;
         // SAFETY: none of these overflowed, so every value has a slot, and the arrays have room for every entry.
         unsafe {
-            self.stream.launch(&COUNT_FIRSTS, &0u64, &by_values(jobs.clone()))?;
+            self.stream.launch(&COUNT_FIRSTS, &0u64, &by_values)?;
             tiles.scan_sums(self.stream, totals.ptr())?;
-            self.stream.launch(&NUMBER_ENTRIES, &0u64, &by_values(jobs.clone()))?;
-            self.stream.launch(&RANK_ENTRIES, &0u64, &jobs.fold(Jobs::new(1), |all, job| all.with(*job, 1)))?;
+            self.stream.launch(&NUMBER_ENTRIES, &0u64, &by_values)?;
+            self.stream.launch(&RANK_ENTRIES, &0u64, &by_dictionary)?;
         }
         Ok(())
     }

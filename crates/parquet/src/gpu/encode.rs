@@ -157,24 +157,34 @@ impl Sections {
     /// Turns each tile's size into its place, fills in the lengths of levels, and gives each page's extent.
     fn lay_out(&mut self, tiles: &mut [u64]) -> Vec<(Header, Range<usize>, Vec<u32>)> {
         let (mut end, mut first_job) = (0, 0);
-        let extents = self.pages.iter().map(|&(header, last_job)| {
-            let (page_start, mut tile_ends) = (end, Vec::new());
-            for (job, count) in &self.jobs[std::mem::replace(&mut first_job, last_job)..last_job] {
+        let mut extents = Vec::with_capacity(self.pages.len());
+        for &(header, last_job) in &self.pages {
+            let page_start = end;
+            let mut tile_ends = Vec::new();
+            for (job, count) in &self.jobs[first_job..last_job] {
+                // Plain numbers need no help to be found, so the index has them as one tile.
+                let is_one_tile = u32::from(job.kind) == NUMBERS;
                 end += usize::from(job.prefix_size);
                 let start = end;
                 for tile in &mut tiles[job.first_tile as usize..][..*count] {
-                    end += std::mem::replace(tile, end as u64) as usize;
-                    tile_ends.extend((u32::from(job.kind) != NUMBERS).then_some((end - page_start) as u32));
+                    let size = *tile as usize;
+                    *tile = end as u64;
+                    end += size;
+                    if !is_one_tile {
+                        tile_ends.push((end - page_start) as u32);
+                    }
                 }
-                // Plain numbers need no help to be found, so the index has them as one tile.
-                tile_ends.extend((u32::from(job.kind) == NUMBERS).then_some((end - page_start) as u32));
+                if is_one_tile {
+                    tile_ends.push((end - page_start) as u32);
+                }
                 if u32::from(job.kind) == LEVELS {
                     self.prefixes[job.prefix_at as usize..][..4].copy_from_slice(&((end - start) as u32).to_le_bytes());
                 }
             }
-            (header, page_start..end, tile_ends)
-        });
-        extents.collect()
+            first_job = last_job;
+            extents.push((header, page_start..end, tile_ends));
+        }
+        extents
     }
 }
 
@@ -189,7 +199,10 @@ impl Group<'_> {
         for ((leaf, dictionary), plan) in leaves.iter().zip(dictionaries).zip(plans) {
             sections.add_chunk(leaf, dictionary.as_ref(), plan);
         }
-        let jobs = sections.jobs.iter().fold(Jobs::new(1), |all, &(job, tiles)| all.with(job, tiles));
+        let mut jobs = Jobs::new(1);
+        for &(job, tiles) in &sections.jobs {
+            jobs.push(job, tiles);
+        }
         let tiles = self.stream.allocate(sections.tiles * size_of::<u64>())?;
         // SAFETY: each section's range lies in its leaf's arrays, and each tile has a word.
         unsafe { self.stream.launch(&ENCODE_TILES, &Pass { tiles: tiles.ptr(), ..Pass::default() }, &jobs) }?;

@@ -73,7 +73,11 @@ impl Stored {
     }
 
     fn jobs(&self) -> Jobs<PieceJob> {
-        self.pieces.iter().fold(Jobs::new(PIECE_BYTES), |all, piece| all.with(*piece, piece.size as usize))
+        let mut jobs = Jobs::new(PIECE_BYTES);
+        for piece in &self.pieces {
+            jobs.push(*piece, piece.size as usize);
+        }
+        jobs
     }
 }
 
@@ -85,23 +89,22 @@ impl Group<'_> {
         codec: Codec,
         fetch: bool,
     ) -> Result<(Vec<Finished>, Option<DeviceBuffer>)> {
-        bodies.pages.iter().try_for_each(|page| page_size(page.1.len()).map(drop))?;
+        for (_, body, _) in &bodies.pages {
+            page_size(body.len())?;
+        }
         let mut stored = Stored { pieces: Vec::new(), pages: Vec::with_capacity(bodies.pages.len()) };
         match codec {
             Codec::Zstd => {
                 let bytes = self.fetch(&bodies.buffer)?;
-                return bodies
-                    .pages
-                    .into_par_iter()
-                    .map(|(header, body, tiles)| header.finish(&bytes[body], tiles, codec))
-                    .collect::<Result<_>>()
-                    .map(|pages| (pages, None));
+                let pages =
+                    bodies.pages.into_par_iter().map(|(header, body, tiles)| header.finish(&bytes[body], tiles, codec));
+                return Ok((pages.collect::<Result<_>>()?, None));
             }
             Codec::Snappy => self.compress(&bodies, &mut stored)?,
             Codec::Uncompressed => {
-                bodies.pages.iter().for_each(|(_, body, _)| {
-                    stored.add_page([(bodies.buffer.ptr().offset(body.start), body.len() as u32)].into_iter())
-                });
+                for (_, body, _) in &bodies.pages {
+                    stored.add_page([(bodies.buffer.ptr().offset(body.start), body.len() as u32)].into_iter());
+                }
             }
         }
         let checksums = self.checksums(&stored)?;
@@ -111,8 +114,11 @@ impl Group<'_> {
             sizes.push(header.write(body.len(), size, if size == 0 { 0 } else { !checksum }, &mut headers)?);
         }
         let file = self.assemble(&mut stored, &headers, &sizes)?;
-        let mut bytes = fetch.then(|| self.fetch(&file)).transpose()?;
-        let mut next = |size| bytes.as_mut().map_or_else(Bytes::new, |rest| rest.split_to(size));
+        let mut bytes = if fetch { Some(self.fetch(&file)?) } else { None };
+        let mut next = |size| match &mut bytes {
+            Some(rest) => rest.split_to(size),
+            None => Bytes::new(),
+        };
         let pages = sizes.into_iter().zip(bodies.pages).zip(stored.pages).map(|((sizes, (_, _, tiles)), pieces)| {
             let pieces = if codec == Codec::Snappy { &stored.pieces[pieces] } else { &[] };
             let fragments = pieces.iter().map(|piece| piece.before + piece.size).collect();
@@ -190,9 +196,9 @@ impl Group<'_> {
         let (mut from, mut to) = (headers.ptr(), file.ptr());
         for (pieces, sizes) in stored.pages.iter().zip(sizes) {
             stored.pieces.push(PieceJob { from, to, size: sizes.header as u32, ..PieceJob::default() });
-            stored.pieces[pieces.clone()]
-                .iter_mut()
-                .for_each(|piece| piece.to = to.offset(sizes.header + piece.before as usize));
+            for piece in &mut stored.pieces[pieces.clone()] {
+                piece.to = to.offset(sizes.header + piece.before as usize);
+            }
             (from, to) = (from.offset(sizes.header), to.offset(sizes.header + sizes.stored));
         }
         // SAFETY: the pieces fill the file's buffer exactly.

@@ -25,9 +25,10 @@ impl Group<'_> {
     pub(super) fn measure_growth(&self, leaves: &[Leaf]) -> Result<DeviceBuffer> {
         let (series, intervals) = (leaves.iter().flat_map(|leaf| &leaf.series), self.cuts.intervals());
         let growth = self.stream.allocate(series.clone().count() * intervals * size_of::<u64>())?;
-        let jobs = series.enumerate().fold(Jobs::new(1), |all, (index, job)| {
-            all.with(GrowthJob { growth: growth.ptr().offset(index * intervals), ..*job }, intervals)
-        });
+        let mut jobs = Jobs::new(1);
+        for (index, job) in series.enumerate() {
+            jobs.push(GrowthJob { growth: growth.ptr().offset(index * intervals), ..*job }, intervals);
+        }
         // SAFETY: shredding counted each job's ends in its own array, and each interval has a word.
         unsafe { self.stream.launch(&MEASURE_GROWTH, &0u64, &jobs) }?;
         Ok(growth)

@@ -104,6 +104,14 @@ fn last(ends: &[usize]) -> usize {
     ends[ends.len() - 1]
 }
 
+fn by_entries(jobs: &[ShredJob]) -> Jobs<ShredJob> {
+    let mut all = Jobs::new(BLOCK_ITEMS);
+    for job in jobs {
+        all.push(*job, job.count as usize);
+    }
+    all
+}
+
 /// The bits of a number.
 pub fn width(physical: Physical) -> u8 {
     physical.plain_bytes(8, 0) as u8
@@ -184,18 +192,16 @@ impl<'a> Group<'a> {
             ..ShredJob::default()
         });
         let mut jobs: Vec<ShredJob> = jobs.collect();
-        let by_entries =
-            |jobs: &[ShredJob]| jobs.iter().fold(Jobs::new(BLOCK_ITEMS), |all, job| all.with(*job, job.count as usize));
+        let mut by_intervals = Jobs::new(TILE / 32);
+        for job in &jobs {
+            by_intervals.push(*job, intervals);
+        }
         let totals = self.stream.allocate(nodes.len() * size_of::<u64>())?;
         // SAFETY: every entry is an index of its node's arrays, and no interval is without entries.
         unsafe {
             self.stream.launch(&COUNT_TILES, columns, &by_entries(&jobs))?;
             tiles.scan_sums(self.stream, totals.ptr())?;
-            self.stream.launch(
-                &FIND_ENDS,
-                columns,
-                &jobs.iter().fold(Jobs::new(TILE / 32), |all, job| all.with(*job, intervals)),
-            )?;
+            self.stream.launch(&FIND_ENDS, columns, &by_intervals)?;
         }
         let ends: Vec<u64> = self.stream.download(&ends)?;
         if ends.iter().any(|&end| end > i32::MAX as u64) {
@@ -220,7 +226,7 @@ impl<'a> Group<'a> {
                 let (values, page_entries) =
                     (Values { bits: items.cast(), lengths: lengths.cast() }, space.page_entries.clone());
                 let strings = GrowthJob { lengths: values.lengths, ends: job.new_ends, ..GrowthJob::default() };
-                let series = Vec::from_iter(matches!(physical, Physical::Bytes { .. }).then_some(strings));
+                let series = if matches!(physical, Physical::Bytes { .. }) { vec![strings] } else { Vec::new() };
                 let leaf = Leaf {
                     node,
                     physical,

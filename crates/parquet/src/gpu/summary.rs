@@ -148,8 +148,12 @@ fn read_report(leaf: &Leaf, page: usize, rows: usize, report: &[u8]) -> (Facts, 
     let (Summary { least, greatest, string_bytes, first, keys }, (counts, strings)) =
         (bytemuck::pod_read_unaligned(summary), rest.split_at(histograms_size));
     let histogram = |counts: &[[u8; 4]]| {
-        let shallower = counts.iter().map(|count| i64::from(u32::from_le_bytes(*count)));
-        shallower.clone().chain((!counts.is_empty()).then(|| entries as i64 - shallower.sum::<i64>())).collect()
+        let mut histogram: Vec<i64> = counts.iter().map(|count| i64::from(u32::from_le_bytes(*count))).collect();
+        // The deepest level is not counted: it has the other entries.
+        if !histogram.is_empty() {
+            histogram.push(entries as i64 - histogram.iter().sum::<i64>());
+        }
+        histogram
     };
     let (rep, def) = counts.as_chunks().0.split_at(leaf.node.rep.into());
     let bounds = (values > 0).then(|| match leaf.physical {

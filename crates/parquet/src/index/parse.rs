@@ -57,7 +57,8 @@ pub fn parse(stored: &[u8], pointer: &Pointer, metadata: &ParquetMetaData) -> Re
     metadata.file_metadata().schema().get_fields().iter().for_each(|field| count_own_lists(field, 0, &mut own_lists));
     let mut parser = Parser { rest: &records, own_lists, pages_end: pointer.extent.start };
     let groups = (0..metadata.num_row_groups()).map(|group| parser.group(metadata, group)).collect::<Result<_>>()?;
-    require(parser.rest.is_empty(), Stale).map(|()| groups)
+    require(parser.rest.is_empty(), Stale)?;
+    Ok(groups)
 }
 
 /// For each leaf, the lists that it is the first leaf of. `above` counts those so far, if `field` is a first child.
@@ -102,7 +103,8 @@ impl Parser<'_> {
             let [byte] = self.bytes()?;
             number |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return require(number <= MOST, Damaged).map(|()| number as u32);
+                require(number <= MOST, Damaged)?;
+                return Ok(number as u32);
             }
         }
         Err(Damaged)
@@ -166,7 +168,7 @@ impl Parser<'_> {
             above.push(self.totals(cuts.intervals())?.into());
         }
         let is_bytes = leaf.physical_type() == Type::BYTE_ARRAY;
-        let string_bytes = is_bytes.then(|| self.totals(cuts.intervals())).transpose()?.map(Series::from);
+        let string_bytes = if is_bytes { Some(Series::from(self.totals(cuts.intervals())?)) } else { None };
         let mut chunk = ChunkIndex {
             encoding,
             dictionary: None,
@@ -187,7 +189,8 @@ impl Parser<'_> {
             let outline = self.outline(extent, leaf, encoding)?;
             chunk.pages.push(self.page(outline, leaf, encoding, group, &mut chunk.bounds)?);
         }
-        require(agrees(&chunk, cuts, footer, offsets), Stale).map(|()| chunk)
+        require(agrees(&chunk, cuts, footer, offsets), Stale)?;
+        Ok(chunk)
     }
 
     fn outline(&mut self, extent: Range<i64>, leaf: &ColumnDescriptor, encoding: Encoding) -> Result<Outline> {
@@ -221,23 +224,23 @@ impl Parser<'_> {
             (extent.end as u64).checked_sub(offset).filter(|size| (1..=MOST).contains(size)).ok_or(Stale)? as u32;
         let uncompressed = self.bounds(counts.iter().sum(), bounds)?;
         let last_tile = u64::from(uncompressed - bounds[bounds.len() - 2]);
-        let least_bytes = match (encoding, leaf.physical_type()) {
-            (Encoding::Plain, Type::BYTE_ARRAY) => 4 * u64::from(values),
-            (Encoding::Plain, number) => require(last_tile == plain_bytes(number, values), Stale).map(|()| 0)?,
-            _ => 0,
-        };
-        require(least_bytes <= uncompressed.into(), Stale)?;
+        if encoding == Encoding::Plain {
+            match leaf.physical_type() {
+                Type::BYTE_ARRAY => require(4 * u64::from(values) <= uncompressed.into(), Stale)?,
+                number => require(last_tile == plain_bytes(number, values), Stale)?,
+            }
+        }
         let fragments = match group.codec {
             Codec::Snappy => {
                 let count = tiles(uncompressed, group.fragment_bytes as usize);
-                require(
-                    self.bounds(count, bounds)? == stored
-                        && u64::from(uncompressed) <= MOST_SNAPPY_RATIO * u64::from(stored),
-                    Stale,
-                )
-                .map(|()| count)?
+                require(self.bounds(count, bounds)? == stored, Stale)?;
+                require(u64::from(uncompressed) <= MOST_SNAPPY_RATIO * u64::from(stored), Stale)?;
+                count
             }
-            Codec::Uncompressed => require(stored == uncompressed, Stale).map(|()| 0)?,
+            Codec::Uncompressed => {
+                require(stored == uncompressed, Stale)?;
+                0
+            }
             Codec::Zstd => 0,
         };
         Ok(PageIndex {
@@ -257,11 +260,13 @@ impl Parser<'_> {
     /// Reads `count` sizes, appends 0 and the end of each, and gives the last end.
     fn bounds(&mut self, count: u32, bounds: &mut Vec<u32>) -> Result<u32> {
         bounds.push(0);
-        (0..count).try_fold(0, |start, _| {
-            let end = start + self.number()?;
+        let mut end = 0;
+        for _ in 0..count {
+            end += self.number()?;
+            require(u64::from(end) <= MOST, Damaged)?;
             bounds.push(end);
-            require(u64::from(end) <= MOST, Damaged).map(|()| end)
-        })
+        }
+        Ok(end)
     }
 }
 

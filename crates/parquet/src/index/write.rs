@@ -14,11 +14,12 @@ use crate::tree::Physical;
 
 /// What comes before the records of a row group's chunks.
 pub fn group_record(cuts: &Cuts, fragment_bytes: usize) -> Vec<u8> {
-    let (mut record, rows) = (Vec::new(), cuts.rows.windows(2).map(|ends| ends[1] - ends[0]));
-    [fragment_bytes, cuts.intervals()]
-        .into_iter()
-        .chain(rows)
-        .for_each(|number| put_varint(number as u64, &mut record));
+    let mut record = Vec::new();
+    put_varint(fragment_bytes as u64, &mut record);
+    put_varint(cuts.intervals() as u64, &mut record);
+    for ends in cuts.rows.windows(2) {
+        put_varint((ends[1] - ends[0]) as u64, &mut record);
+    }
     record
 }
 

@@ -105,9 +105,12 @@ fn find_item_levels(field: &Type, def: u64, item_level: u64, levels: &mut Vec<u6
     let repetition = field.get_basic_info().repetition();
     let def = def + u64::from(repetition != Repetition::REQUIRED);
     let item_level = if repetition == Repetition::REPEATED { def } else { item_level };
-    match field.is_group() {
-        true => field.get_fields().iter().for_each(|child| find_item_levels(child, def, item_level, levels)),
-        false => levels.push(item_level),
+    if field.is_group() {
+        for child in field.get_fields() {
+            find_item_levels(child, def, item_level, levels);
+        }
+    } else {
+        levels.push(item_level);
     }
 }
 
@@ -122,9 +125,10 @@ impl ColumnReport {
         self.stored_bytes += chunk.compressed_size() as u64;
         self.uncompressed_bytes += chunk.uncompressed_size() as u64;
         if chunk.column_type() == PhysicalType::BYTE_ARRAY {
-            let bytes = chunk
-                .unencoded_byte_array_data_bytes()
-                .map_or_else(|| string_bytes(group, index), |bytes| Ok(bytes as u64))?;
+            let bytes = match chunk.unencoded_byte_array_data_bytes() {
+                Some(bytes) => bytes as u64,
+                None => string_bytes(group, index)?,
+            };
             self.add_bytes(Some(bytes));
         }
         for page in group.get_column_page_reader(index)? {

@@ -137,9 +137,8 @@ impl Pruner<'_> {
                 let prune = |child: &FieldRef| {
                     self.prune(child, path.map(|path| format!("{path}.{}", child.name())).as_deref(), is_kept)
                 };
-                Some(fields.iter().filter_map(prune).collect::<Vec<_>>())
-                    .filter(|kept| !kept.is_empty())
-                    .map(|kept| DataType::Struct(kept.into()))
+                let kept: Vec<_> = fields.iter().filter_map(prune).collect();
+                if kept.is_empty() { None } else { Some(DataType::Struct(kept.into())) }
             }
             DataType::List(item) => self.prune(item, path, is_kept).map(DataType::List),
             DataType::LargeList(item) => self.prune(item, path, is_kept).map(DataType::LargeList),
@@ -147,7 +146,9 @@ impl Pruner<'_> {
                 self.prune(&children(whole)[0], None, is_kept).map(|_| whole.clone())
             }
             leaf => {
-                self.kept_leaves.extend(is_kept.then_some(self.next_leaf));
+                if is_kept {
+                    self.kept_leaves.push(self.next_leaf);
+                }
                 self.next_leaf += 1;
                 is_kept.then(|| leaf.clone())
             }
@@ -171,7 +172,9 @@ impl Selection {
         let mut kept = Vec::new();
         for field in file.schema().fields() {
             let pruned = pruner.prune(field, paths.map(|_| field.name().as_str()), paths.is_none());
-            kept.extend(pruned.map(|field| (field, std::mem::take(&mut pruner.kept_leaves))));
+            if let Some(field) = pruned {
+                kept.push((field, std::mem::take(&mut pruner.kept_leaves)));
+            }
         }
         if let Some((path, _)) = given.iter().zip(pruner.is_matched).find(|path| !path.1) {
             return Err(ReadError::Usage(format!("there is no column `{path}`")));
@@ -204,7 +207,10 @@ impl Selection {
     ) -> Option<usize> {
         let (id, shape, nullable, groups) =
             (self.nodes.len(), Shape::of(field.data_type())?, field.is_nullable(), file.index()?);
-        let place = Place { def: Some(above.def + u8::from(nullable)).filter(|&def| def < 128)?, ..above };
+        let place = Place { def: above.def + u8::from(nullable), ..above };
+        if place.def >= 128 {
+            return None;
+        }
         self.nodes.push(Node {
             path,
             data_type: field.data_type().clone(),

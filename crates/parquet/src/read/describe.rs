@@ -99,14 +99,19 @@ impl Plan {
             (self.window(batch.group, batch.span.clone()), self.file.metadata().row_group(batch.group));
         let earlier = earlier.filter(|earlier| earlier.group == batch.group);
         let sent = window.as_ref().filter(|_| earlier.is_none_or(|earlier| earlier.load != batch.load));
-        let mut byte_ranges = sent.map_or_else(Vec::new, |window| window.with_span(batch.load.clone()).byte_ranges());
-        byte_ranges.extend(self.selection.host_leaves().filter(|_| earlier.is_none()).map(|leaf| {
-            let chunk = footer.column(leaf);
-            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).max(0) as u64;
-            start..start + chunk.compressed_size().max(0) as u64
-        }));
+        let mut byte_ranges = match sent {
+            Some(window) => window.with_span(batch.load.clone()).byte_ranges(),
+            None => Vec::new(),
+        };
+        if earlier.is_none() {
+            for leaf in self.selection.host_leaves() {
+                let chunk = footer.column(leaf);
+                let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).max(0) as u64;
+                byte_ranges.push(start..start + chunk.compressed_size().max(0) as u64);
+            }
+        }
 
-        let buffers = window.as_ref().map_or_else(Vec::new, Window::arrays);
+        let buffers = window.as_ref().map(Window::arrays).unwrap_or_default();
         let (mut arrays, mut exact) = (Vec::new(), self.selection.nodes.iter().zip(buffers).enumerate().peekable());
         let roots: Vec<usize> = self.selection.columns.iter().filter_map(|column| column.root).collect();
         for (column, field) in self.selection.columns.iter().zip(self.schema().fields()) {
@@ -132,8 +137,13 @@ impl Plan {
 
         let first = self.file.group_start(batch.group);
         let in_file = |rows: Range<usize>| first + rows.start as u64..first + rows.end as u64;
-        let on_host =
-            self.selection.host_leaves().next().map(|_| Step { kind: StepKind::ReadOnHost, after: Vec::new() });
+        let mut all_steps = Vec::new();
+        if self.selection.host_leaves().next().is_some() {
+            all_steps.push(Step { kind: StepKind::ReadOnHost, after: Vec::new() });
+        }
+        if let Some(window) = &window {
+            all_steps.extend(steps(window, sent.is_some()));
+        }
         BatchPlan {
             row_group: batch.group,
             rows: in_file(batch.rows.clone()),
@@ -142,7 +152,7 @@ impl Plan {
             arrays,
             output_bytes: batch.needs.output,
             working_bytes: batch.needs.load + batch.needs.scratch,
-            steps: on_host.into_iter().chain(window.iter().flat_map(|window| steps(window, sent.is_some()))).collect(),
+            steps: all_steps,
         }
     }
 }

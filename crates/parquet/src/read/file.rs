@@ -66,7 +66,10 @@ impl ParquetFile {
 
     /// Whether its decode index is used.
     pub fn index_state(&self) -> IndexState {
-        self.index.as_ref().map_or_else(|state| *state, |_| IndexState::Valid)
+        match self.index {
+            Ok(_) => IndexState::Valid,
+            Err(state) => state,
+        }
     }
 
     /// The size of its decode index, if that is used.

@@ -46,7 +46,10 @@ impl HostColumns {
         let goes_on = |open: &Open| {
             (open.group, open.rest.start, open.batch_rows.min(open.rest.len())) == (batch.group, batch.rows.start, rows)
         };
-        let mut open = self.open.take().filter(goes_on).map_or_else(|| self.start(plan, batch), Ok)?;
+        let mut open = match self.open.take().filter(goes_on) {
+            Some(open) => open,
+            None => self.start(plan, batch)?,
+        };
         let parts = open.readers.par_iter_mut().zip(&self.subsets).with_max_len(1).map(|(reader, (_, columns))| {
             let part = guarded(|| reader.next().transpose())?
                 .filter(|part| (part.num_rows(), part.num_columns()) == (rows, *columns));
@@ -64,17 +67,22 @@ impl HostColumns {
         let last = plan.batches.partition_point(|other| other.group <= batch.group) - 1;
         let rest = batch.rows.start..plan.batches[last].rows.end;
         let readers = self.subsets.par_iter().map(|(mask, _)| {
-            let leaves = 0..plan.file.footer.parquet_schema().num_columns();
-            let mut leaves = leaves.filter(|&leaf| mask.leaf_included(leaf));
-            guarded(|| leaves.try_for_each(|leaf| check_skipped(&plan.file, batch.group, leaf, rest.start)))?;
-            let builder =
+            for leaf in 0..plan.file.footer.parquet_schema().num_columns() {
+                if mask.leaf_included(leaf) {
+                    guarded(|| check_skipped(&plan.file, batch.group, leaf, rest.start))?;
+                }
+            }
+            let mut builder =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(plan.file.whole.clone(), plan.file.footer.clone())
                     .with_row_groups(vec![batch.group])
                     .with_projection(mask.clone())
                     .with_row_selection_policy(RowSelectionPolicy::Selectors)
                     .with_batch_size(batch.rows.len());
             let is_whole = rest.len() as i64 == plan.file.metadata().row_group(batch.group).num_rows();
-            guarded(|| if is_whole { builder } else { builder.with_offset(rest.start).with_limit(rest.len()) }.build())
+            if !is_whole {
+                builder = builder.with_offset(rest.start).with_limit(rest.len());
+            }
+            guarded(|| builder.build())
         });
         Ok(Open { readers: readers.collect::<Result<_>>()?, group: batch.group, rest, batch_rows: batch.rows.len() })
     }
@@ -103,6 +111,10 @@ impl Iterator for HostReader {
         let table = |columns| {
             RecordBatch::try_new_with_options(self.plan.schema().clone(), columns, &options).map_err(ReadError::file)
         };
-        Some(self.columns.read(&self.plan, batch).and_then(table).inspect_err(|_| self.unread = 0..0))
+        let table = self.columns.read(&self.plan, batch).and_then(table);
+        if table.is_err() {
+            self.unread = 0..0;
+        }
+        Some(table)
     }
 }

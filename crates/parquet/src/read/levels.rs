@@ -23,7 +23,8 @@ pub fn check_skipped(file: &ParquetFile, group: usize, column: usize, mut rows: 
     let source = Arc::new(file.whole.clone());
     let mut pages = SerializedPageReader::new(source, footer.column(column), footer.num_rows() as usize, places)?;
     while let Some(next) = pages.peek_next_page()? {
-        let Some(own) = if next.is_dict { Some(0) } else { next.num_rows }.filter(|&own| own <= rows) else { break };
+        let page_rows = if next.is_dict { Some(0) } else { next.num_rows };
+        let Some(own) = page_rows.filter(|&own| own <= rows) else { break };
         pages.skip_next_page()?;
         rows -= own;
         if rows == 0 {
@@ -73,9 +74,12 @@ pub fn count_levels(mut bytes: &[u8], deepest: i16, entries: u64, least: u64) ->
     }
     let (width, mut left, mut count) = (u64::from(bit_width(deepest as u64)), entries, 0);
     let bits = |bytes: &[u8], first: u64| {
-        (0..width).try_fold(0, |value, bit| {
-            Some(value | u64::from(bytes.get((first + bit) as usize / 8)? >> ((first + bit) % 8) & 1) << bit)
-        })
+        let mut value = 0;
+        for bit in 0..width {
+            let byte = bytes.get((first + bit) as usize / 8)?;
+            value |= u64::from(byte >> ((first + bit) % 8) & 1) << bit;
+        }
+        Some(value)
     };
     while left > 0 {
         let header = bytes.split_off(..=bytes.iter().take(5).position(|&byte| byte < 0x80)?)?;
@@ -85,11 +89,15 @@ pub fn count_levels(mut bytes: &[u8], deepest: i16, entries: u64, least: u64) ->
         }
         let (length, size) =
             if header & 1 == 0 { (header >> 1, width.div_ceil(8)) } else { ((header >> 1) * 8, (header >> 1) * width) };
-        let (run, length) = (bytes.split_off(..bytes.len().min(size as usize))?, length.min(left));
-        count += match header & 1 {
-            0 => length * u64::from(bits(run, 0)? >= least),
-            _ => (0..length).try_fold(0, |count, index| Some(count + u64::from(bits(run, index * width)? >= least)))?,
-        };
+        let run = bytes.split_off(..bytes.len().min(size as usize))?;
+        let length = length.min(left);
+        if header & 1 == 0 {
+            count += length * u64::from(bits(run, 0)? >= least);
+        } else {
+            for index in 0..length {
+                count += u64::from(bits(run, index * width)? >= least);
+            }
+        }
         left -= length;
     }
     Some(count)

@@ -157,7 +157,11 @@ fn limits(windows: &[Window], budget: Option<usize>) -> Result<Needs> {
 fn furthest(ends: Range<usize>, fits: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high, mut probe) = (ends.start, ends.end, ends.end - 1);
     while low + 1 < high {
-        (low, high) = if fits(probe) { (probe, high) } else { (low, probe) };
+        if fits(probe) {
+            low = probe;
+        } else {
+            high = probe;
+        }
         probe = low.midpoint(high);
     }
     low

@@ -182,7 +182,9 @@ pub fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, last| {
         let is_near = next.start <= last.end.saturating_add(LONGEST_HEADER);
-        last.end = if is_near { last.end.max(next.end) } else { last.end };
+        if is_near {
+            last.end = last.end.max(next.end);
+        }
         is_near
     });
     ranges

@@ -19,7 +19,8 @@ pub trait Source: Send + Sync {
     /// The bytes in `range`, which lies within the size.
     fn bytes(&self, range: Range<u64>) -> io::Result<Bytes> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.read_at(range.start, &mut bytes).map(|()| bytes.into())
+        self.read_at(range.start, &mut bytes)?;
+        Ok(bytes.into())
     }
 }
 

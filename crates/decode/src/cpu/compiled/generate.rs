@@ -59,10 +59,13 @@ impl Step {
 /// A tag's bytes, as a little-endian number.
 fn tag(number: u32, wire_type: u32) -> u64 {
     let tag = u64::from(number << 3 | wire_type);
-    (0..5)
-        .map(|group| tag >> (7 * group))
-        .enumerate()
-        .fold(0, |bytes, (at, rest)| bytes | (rest & 0x7f | u64::from(rest > 0x7f) << 7) << (8 * at))
+    let mut bytes = 0;
+    for at in 0..5 {
+        let rest = tag >> (7 * at);
+        let goes_on = u64::from(rest > 0x7f);
+        bytes |= (rest & 0x7f | goes_on << 7) << (8 * at);
+    }
+    bytes
 }
 
 /// The fields that generated code can take, in order of number.
@@ -110,13 +113,18 @@ pub fn module(steps: &[Step], most_fields: usize) -> (Module, FunctionId) {
     }
     let add_part = |part: &[Step]| {
         module.function(format!("fields_from_{}", part[0].number), |b, [lanes, slots]| {
-            part.iter().for_each(|step| take_field(b, step, &loops, lanes, slots));
+            for step in part {
+                take_field(b, step, &loops, lanes, slots);
+            }
             lanes
         })
     };
     let parts: Vec<FunctionId> = steps.chunks(most_fields).map(add_part).collect();
-    let entry = module.function("walk", |b, [lanes, slots, _, _]| {
-        parts.iter().fold(lanes, |lanes, &part| b.call(part, &[lanes, slots]))
+    let entry = module.function("walk", |b, [mut lanes, slots, _, _]| {
+        for &part in &parts {
+            lanes = b.call(part, &[lanes, slots]);
+        }
+        lanes
     });
     (module, entry)
 }

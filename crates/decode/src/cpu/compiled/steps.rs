@@ -137,7 +137,11 @@ impl<'b> Loop<'b, '_> {
             let in_run = |&(first, last): &(i32, i32)| {
                 (value.to(U32) - u64::from(first as u32)).at_most(u64::from(last.wrapping_sub(first) as u32))
             };
-            next = runs.iter().fold(self.b.word(REFUSED), |otherwise, run| in_run(run).select(next, otherwise));
+            let mut next_if_listed = self.b.word(REFUSED);
+            for run in runs {
+                next_if_listed = in_run(run).select(next, next_if_listed);
+            }
+            next = next_if_listed;
         }
         (value, if skip > 2 { self.tag_at(at).equals(self.tag).select(next, REFUSED) } else { next })
     }

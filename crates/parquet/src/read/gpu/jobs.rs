@@ -271,13 +271,11 @@ impl Work<'_> {
         let (mut tables, filled, status) =
             (self.tables, &self.output.filled, Status { fault: self.output.status.ptr() });
         let (crc_tables, remainders) = (CrcTables::at(tables.add(&CRC_TABLES)), tables.add(&self.remainders));
-        let checksums = self.stored.iter().enumerate().fold(
-            Jobs::with_capacity(CHECKSUM_BYTES, self.stored.len()),
-            |all, (at, job)| {
-                let checksum = remainders.offset(at).cast::<u8>().offset(offset_of!(Remainder, bits)).cast();
-                all.with(ChecksumJob { checksum, ..*job }, job.size as usize)
-            },
-        );
+        let mut checksums = Jobs::with_capacity(CHECKSUM_BYTES, self.stored.len());
+        for (at, job) in self.stored.iter().enumerate() {
+            let checksum = remainders.offset(at).cast::<u8>().offset(offset_of!(Remainder, bits)).cast();
+            checksums.push(ChecksumJob { checksum, ..*job }, job.size as usize);
+        }
         let verify =
             Jobs::new(THREADS).with(VerifyJob { remainders, count: self.stored.len() as u64 }, self.stored.len());
         let words = filled.len() / 8;

@@ -109,12 +109,11 @@ impl GpuReader {
         let (len, skipped) = (batch.rows.len(), window.map_or(0, |window| batch.rows.start - window.rows().start));
         let (mut on_host, mut children) = (on_host.iter(), Vec::new());
         for column in &plan.selection.columns {
-            children.extend(match column.root {
-                Some(root) => Some(DeviceArray { offset: skipped, len, ..output.array(&plan.selection, root) }),
-                None => {
-                    on_host.next().map(|data| DeviceArray::upload_into(stream, data, &mut output.spare)).transpose()?
-                }
-            });
+            if let Some(root) = column.root {
+                children.push(DeviceArray { offset: skipped, len, ..output.array(&plan.selection, root) });
+            } else if let Some(data) = on_host.next() {
+                children.push(DeviceArray::upload_into(stream, data, &mut output.spare)?);
+            }
         }
         let data_type = DataType::Struct(plan.schema().fields().clone());
         let rows = DeviceArray { data_type, len, offset: 0, validity: None, buffers: Vec::new(), children };
@@ -135,7 +134,14 @@ impl GpuReader {
 
     /// The next batch, once it is ready.
     pub fn next_ready(&mut self) -> Option<Result<DeviceArray>> {
-        Some(self.next()?.and_then(|queued| queued.wait().map(|()| queued.rows)).inspect_err(|_| self.stop()))
+        let rows = self.next()?.and_then(|queued| {
+            queued.wait()?;
+            Ok(queued.rows)
+        });
+        if rows.is_err() {
+            self.stop();
+        }
+        Some(rows)
     }
 }
 
@@ -144,6 +150,10 @@ impl Iterator for GpuReader {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (plan, index) = (self.plan.clone(), self.unread.next()?);
-        Some(self.queue(&plan, &plan.batches[index]).inspect_err(|_| self.stop()))
+        let queued = self.queue(&plan, &plan.batches[index]);
+        if queued.is_err() {
+            self.stop();
+        }
+        Some(queued)
     }
 }

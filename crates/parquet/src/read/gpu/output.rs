@@ -29,7 +29,7 @@ impl Output {
     pub fn allocate(stream: &Stream, window: Option<&Window>, spare: usize) -> Result<Self> {
         let shapes = window.iter().flat_map(|window| &window.selection.nodes).map(|node| node.shape);
         let arrays: Vec<(Buffers, Shape)> =
-            window.map_or_else(Vec::new, Window::arrays).into_iter().zip(shapes).collect();
+            window.map(Window::arrays).unwrap_or_default().into_iter().zip(shapes).collect();
         let [bits_room, values_room] =
             [0, 1].map(|part| arrays.iter().map(|(sizes, shape)| sizes.room(*shape)[part]).sum::<usize>());
         let whole = stream.allocate(STATUS_ROOM + bits_room + values_room + spare)?;
