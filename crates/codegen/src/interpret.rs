@@ -30,6 +30,8 @@ struct Machine<'a> {
 }
 
 impl Machine<'_> {
+    /// # Safety
+    /// As for [`call`].
     unsafe fn call(&mut self, id: FunctionId, arguments: impl Iterator<Item = u64>) -> Word {
         let (function, frames_before) = (&self.module.functions[id], self.frames.len());
         let initial = arguments.chain(std::iter::repeat(0));
@@ -54,6 +56,9 @@ impl Machine<'_> {
     }
 
     /// An instruction with no result gives a word that nothing reads.
+    ///
+    /// # Safety
+    /// As for [`call`].
     unsafe fn step(&mut self, inst: &Inst, values: &[Word], locals: &mut [Word]) -> Word {
         let address = |base: usize, offset: i32| values[base].0.wrapping_add_signed(offset.into()) as *mut u8;
         let assign = |place: &mut Word, value: usize| std::mem::replace(place, place.with(values[value].0));

@@ -6,11 +6,13 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer, MutableBuffer, N
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
-/// Assembles an array with no offset.
+/// Assembles an array with no offset, and checks nothing.
 ///
-/// The parts must have the right sizes and ascending offsets. Invalid text and forbidden nulls may remain only in
-/// rows that [`without_rows`] will remove before anything else reads the array.
-pub fn assemble(
+/// # Safety
+/// `nulls`, `buffers` and `children` must have Arrow's layout for `len` values of `data_type`, with offsets that ascend
+/// and stay inside their values. Invalid text and forbidden nulls may remain only in rows that [`without_rows`] removes
+/// before anything else reads the array.
+pub unsafe fn assemble(
     data_type: &DataType,
     len: usize,
     nulls: Option<NullBuffer>,
@@ -18,7 +20,7 @@ pub fn assemble(
     children: Vec<ArrayData>,
 ) -> ArrayData {
     let builder = ArrayData::builder(data_type.clone()).len(len).nulls(nulls).buffers(buffers).child_data(children);
-    // SAFETY: all callers are in this crate and keep the rule above; tests validate every batch in full.
+    // SAFETY: by this function's contract.
     unsafe { builder.build_unchecked() }
 }
 
@@ -48,10 +50,12 @@ impl Zeros {
 
     /// Zeros or empty values, which are null where `nulls` says. The children of a struct are all null.
     pub fn blank(&mut self, data_type: &DataType, len: usize, nulls: Option<NullBuffer>) -> ArrayData {
+        assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() == len), "the validity has another length");
         let (sizes, children) = blank_layout(data_type, len);
         let buffers = sizes.into_iter().map(|size| self.bytes(size)).collect();
         let children = children.into_iter().map(|(child, len)| self.null(child, len)).collect();
-        assemble(data_type, len, nulls, buffers, children)
+        // SAFETY: the buffers and children have the sizes of the layout, and all offsets are zero.
+        unsafe { assemble(data_type, len, nulls, buffers, children) }
     }
 
     /// An array that is null throughout, and in every descendant.
@@ -67,12 +71,20 @@ type Run = (Range<usize>, usize);
 
 /// `data` with the given `rows`, in order, made null or left out. Nothing of them remains in any descendant.
 pub fn without_rows(data: &ArrayData, rows: &[usize], as_nulls: bool, zeros: &mut Zeros) -> ArrayData {
-    let starts = [0].into_iter().chain(rows.iter().map(|row| row + 1));
-    let ends = rows.iter().map(|&row| (row, usize::from(as_nulls))).chain([(data.len(), 0)]);
-    copy_runs(data, &starts.zip(ends).map(|(start, (end, nulls))| (start..end, nulls)).collect::<Vec<_>>(), zeros)
+    assert!(rows.is_sorted_by(|a, b| a < b), "the rows do not ascend");
+    assert!(rows.last().is_none_or(|&last| last < data.len()), "a row is outside the array");
+    let mut runs = Vec::with_capacity(rows.len() + 1);
+    let mut start = 0;
+    for &row in rows {
+        runs.push((start..row, usize::from(as_nulls)));
+        start = row + 1;
+    }
+    runs.push((start..data.len(), 0));
+    copy_runs(data, &runs, zeros)
 }
 
 fn copy_runs(data: &ArrayData, runs: &[Run], zeros: &mut Zeros) -> ArrayData {
+    assert_eq!(data.offset(), 0, "runs count from the start of the buffers");
     let len = runs.iter().map(|(kept, nulls)| kept.len() + nulls).sum();
     if data.null_count() == data.len() {
         return zeros.null(data.data_type(), len);
@@ -93,7 +105,8 @@ fn copy_runs(data: &ArrayData, runs: &[Run], zeros: &mut Zeros) -> ArrayData {
         DataType::Boolean => (vec![copy_bits(Some(&data.buffers()[0]), runs, len).into_inner()], Vec::new()),
         other => (vec![copy_values(&data.buffers()[0], other.primitive_width().unwrap_or_default(), runs)], Vec::new()),
     };
-    assemble(data.data_type(), len, Some(nulls), buffers, children)
+    // SAFETY: each part is a copy of the same runs of `data`, with offsets that were moved to match.
+    unsafe { assemble(data.data_type(), len, Some(nulls), buffers, children) }
 }
 
 /// `None` stands for all ones.

@@ -1,6 +1,7 @@
 //! Arrays as generated code reads them, and the rows that it writes.
 
-use std::mem::offset_of;
+use std::marker::PhantomData;
+use std::mem::{MaybeUninit, offset_of};
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
@@ -51,8 +52,10 @@ impl<'b> Column<'b> {
     }
 }
 
+/// # Safety
+/// `count` bytes can be read at `from` and written at `to`, and the two do not overlap.
 unsafe extern "C" fn copy(to: u64, from: u64, count: u64, _: u64) -> u64 {
-    // SAFETY: generated code passes two separate ranges that it may use.
+    // SAFETY: by this function's contract.
     unsafe { (to as *mut u8).copy_from_nonoverlapping(from as *const u8, count as usize) };
     to
 }
@@ -110,15 +113,16 @@ impl Flat {
     }
 }
 
-/// The addresses of some arrays, which are valid while this and the arrays live.
-pub struct Table {
+/// The addresses of some arrays.
+pub struct Table<'a> {
     pub columns: Vec<Addresses>,
     /// Stands for the validity of all arrays with no nulls.
     _ones: Vec<u8>,
+    _arrays: PhantomData<&'a Flat>,
 }
 
-impl Table {
-    pub fn new(arrays: &[&Flat]) -> Self {
+impl<'a> Table<'a> {
+    pub fn new(arrays: &[&'a Flat]) -> Self {
         let ones = vec![0xff; arrays.iter().map(|flat| flat.len.div_ceil(8)).max().unwrap_or(0)];
         let addresses = |flat: &&Flat| Addresses {
             validity: flat.validity.as_ref().map_or(ones.as_ptr(), Buffer::as_ptr) as u64,
@@ -126,15 +130,23 @@ impl Table {
             offsets: flat.offsets.as_ref().map_or(0, |offsets| offsets.as_ptr() as u64),
             count: 0,
         };
-        Self { columns: arrays.iter().map(addresses).collect(), _ones: ones }
+        Self { columns: arrays.iter().map(addresses).collect(), _ones: ones, _arrays: PhantomData }
     }
 }
 
 /// Consecutive rows in a buffer of their own.
 pub struct Run {
-    pub buffer: Vec<std::mem::MaybeUninit<u8>>,
-    /// Where each row starts, and where the last one ends. The bytes between those are initialized.
-    pub bounds: Vec<usize>,
+    buffer: Box<[MaybeUninit<u8>]>,
+    /// Where each row starts, and where the last one ends.
+    bounds: Vec<usize>,
+}
+
+impl Run {
+    /// # Safety
+    /// The bytes of `buffer` from the first of `bounds` to the last must be initialized.
+    pub unsafe fn new(buffer: Box<[MaybeUninit<u8>]>, bounds: Vec<usize>) -> Self {
+        Self { buffer, bounds }
+    }
 }
 
 /// Cuts `rows` into runs of about a cache's size by `most_bytes`, writes them side by side, and joins them.
@@ -154,7 +166,7 @@ pub fn write_rows(
             if ranges.len() == 1 { vec![write(&ranges[0])] } else { ranges.par_iter().map(write).collect() };
         for Run { buffer, bounds } in runs {
             offsets.extend(bounds[1..].iter().map(|end| (data.len() + end - bounds[0]) as i64));
-            // SAFETY: a run's bytes are initialized between its bounds.
+            // SAFETY: by the contract of `Run::new`.
             data.extend_from_slice(unsafe { buffer[bounds[0]..bounds[bounds.len() - 1]].assume_init_ref() });
         }
         let expected = (data.len() as f64 * 1.05 * rows as f64 / (offsets.len() - 1) as f64) as usize;
@@ -164,10 +176,4 @@ pub fn write_rows(
         }
     }
     LargeBinaryArray::new(OffsetBuffer::new(offsets.into()), data.into(), None)
-}
-
-impl Run {
-    pub fn with_room(bytes: usize, rows: usize) -> Self {
-        Self { buffer: Box::new_uninit_slice(bytes).into_vec(), bounds: Vec::with_capacity(rows + 1) }
-    }
 }

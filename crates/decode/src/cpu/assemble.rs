@@ -25,7 +25,9 @@ impl<'a> Batch<'a> {
     /// The rows, as a struct of the root's columns.
     pub(super) fn rows(&mut self, spans: &[Span], present: Option<NullBuffer>, flags: &mut Flags) -> Finished {
         let children = self.messages(self.plan.root, 0, spans, &present, flags)?;
-        Ok(assemble(&DataType::Struct(self.plan.columns.clone()), spans.len(), present, Vec::new(), children))
+        let data_type = DataType::Struct(self.plan.columns.clone());
+        // SAFETY: the children are the root's columns, each with a value for each span. Bad rows are in `flags`.
+        Ok(unsafe { assemble(&data_type, spans.len(), present, Vec::new(), children) })
     }
 
     /// The columns of a table at `depth`, for the messages in `spans`.
@@ -77,7 +79,8 @@ impl<'a> Batch<'a> {
                 items
             }
         };
-        Ok(assemble(data_type, len, present.clone(), vec![Buffer::from_vec(offsets)], vec![items]))
+        // SAFETY: the `len + 1` offsets are the running count of the items.
+        Ok(unsafe { assemble(data_type, len, present.clone(), vec![Buffer::from_vec(offsets)], vec![items]) })
     }
 
     /// Finishes the values of a field, whether they are its column or the items of its lists.
@@ -100,13 +103,15 @@ impl<'a> Batch<'a> {
                 match self.plan.tables[table].shape {
                     Shape::Wrapper => return Ok(children.remove(0)),
                     Shape::Time(rule) => values = Values::Eight(self.times(rule, &children[0], &children[1], flags)),
-                    _ => return Ok(assemble(&column.item, len, nulls, Vec::new(), children)),
+                    // SAFETY: the children are the table's columns, each with a value for each span.
+                    _ => return Ok(unsafe { assemble(&column.item, len, nulls, Vec::new(), children) }),
                 }
             }
             (Values::Strings(strings), _) if field.text != Text::Unchecked => self.check_text(field, strings, flags)?,
             _ => {}
         }
-        Ok(assemble(&column.item, len, nulls, values.into_buffers(), Vec::new()))
+        // SAFETY: the plan gives each store a type of its layout, and invalid text has been repaired or is in `flags`.
+        Ok(unsafe { assemble(&column.item, len, nulls, values.into_buffers(), Vec::new()) })
     }
 
     fn check_text(&mut self, field: &Field, strings: &mut Strings, flags: &mut Flags) -> Finished<()> {

@@ -40,7 +40,8 @@ impl Batch<'_> {
             if dropped.is_empty() {
                 let values = self.column(columns.remove(0), depth, spans.len(), &None, &mut entry_flags)?;
                 flag_owners(entry_flags, offsets, flags);
-                return Ok(assemble(entry_type, spans.len(), None, Vec::new(), vec![keys, values]));
+                // SAFETY: there is a key and a value for each span. The owners of bad entries are in `flags`.
+                return Ok(unsafe { assemble(entry_type, spans.len(), None, Vec::new(), vec![keys, values]) });
             }
             let is_bad = |&&entry: &&usize| {
                 validate::message(self.plan, table, self.stage.bytes(), spans[entry].range(), depth) == Verdict::Bad

@@ -82,6 +82,7 @@ impl GpuDecoder {
         staged: &Staged,
         input: Range<usize>,
     ) -> Result<Decoded<DeviceArray>> {
+        assert_eq!(staged.rows, input.len(), "other rows were staged");
         let (constants, bytes) = (self.device.constants.len(), staged.bytes.len());
         let mut arena = (constants + (64 << 10) + bytes / 256 * self.arena_share.load(Relaxed)).min(LARGEST_REGION);
         loop {

@@ -110,24 +110,21 @@ impl PackedRows {
         let mut arrays = Vec::new();
         arrays::flatten(&StructArray::from(batch.clone()), &mut arrays);
         let table = Table::new(&arrays.iter().collect::<Vec<_>>());
-        Ok(write_rows(
-            batch.num_rows(),
-            |rows: &Range<usize>| arrays::most_bytes(&self.root, &arrays, rows),
-            |rows, room| {
-                let mut run = Run::with_room(room, rows.len());
-                let start = run.buffer.as_mut_ptr() as u64;
-                run.bounds.push(0);
-                for row in rows {
-                    let out = start + run.bounds[run.bounds.len() - 1] as u64;
-                    // SAFETY: the arrays have the schema that the code was made for, and `most_bytes` bounds what it writes.
-                    run.bounds.push(
-                        (unsafe { self.program.call(self.pack, [table.columns.as_ptr() as u64, row as u64, out, 0]) }
-                            - start) as usize,
-                    );
-                }
-                run
-            },
-        ))
+        let most_bytes = |rows: &Range<usize>| arrays::most_bytes(&self.root, &arrays, rows);
+        Ok(write_rows(batch.num_rows(), most_bytes, |rows, room| {
+            let mut buffer = Box::new_uninit_slice(room);
+            let start = buffer.as_mut_ptr() as u64;
+            let mut bounds = Vec::with_capacity(rows.len() + 1);
+            bounds.push(0);
+            let mut end = start;
+            for row in rows {
+                // SAFETY: the arrays have the schema that the code was made for, and `most_bytes` bounds what it writes.
+                end = unsafe { self.program.call(self.pack, [table.columns.as_ptr() as u64, row as u64, end, 0]) };
+                bounds.push((end - start) as usize);
+            }
+            // SAFETY: each call wrote all bytes from the end that it was given up to the one that it returned.
+            unsafe { Run::new(buffer, bounds) }
+        }))
     }
 
     /// The columns of `rows`, an array of byte strings. One pass checks and measures them, and a second fills the arrays.

@@ -84,19 +84,20 @@ impl Encoder {
             generate::OVERHANG + bound.iter().map(|column| column.most_bytes(rows)).sum::<usize>()
         };
         let messages = write_rows(batch.num_rows(), most_bytes, |rows, room| {
-            let mut run = Run::with_room(room, rows.len());
-            let start = run.buffer.as_mut_ptr() as u64;
-            run.bounds.push(room);
+            let (program, entry) = &*code;
+            let mut buffer = Box::new_uninit_slice(room);
+            let start = buffer.as_mut_ptr() as u64;
+            let mut bounds = Vec::with_capacity(rows.len() + 1);
+            bounds.push(room);
+            let mut end = start + room as u64;
             for row in rows.rev() {
-                let end = start + run.bounds[run.bounds.len() - 1] as u64;
                 // SAFETY: the code was made for these members, whose arrays have the row. `most_bytes` bounds what it writes.
-                run.bounds.push(
-                    (unsafe { code.0.call(code.1, [table.columns.as_ptr() as u64, row as u64, end, 0]) } - start)
-                        as usize,
-                );
+                end = unsafe { program.call(*entry, [table.columns.as_ptr() as u64, row as u64, end, 0]) };
+                bounds.push((end - start) as usize);
             }
-            run.bounds.reverse();
-            run
+            bounds.reverse();
+            // SAFETY: each call wrote all bytes from the end that it was given down to the one that it returned.
+            unsafe { Run::new(buffer, bounds) }
         });
         let too_long = messages.offsets().lengths().position(|length| length > i32::MAX as usize);
         match too_long {

@@ -47,7 +47,7 @@ pub struct Step {
     packs: bool,
     is_in_oneof: bool,
     /// Its enum's place in the plan, if that is closed and may be packed.
-    closed_enum: Option<usize>,
+    pub closed_enum: Option<usize>,
 }
 
 impl Step {

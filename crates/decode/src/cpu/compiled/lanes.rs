@@ -69,7 +69,9 @@ impl Lanes {
 pub struct Code {
     program: Program,
     entry: FunctionId,
+    /// How many slots and enums the code may touch.
     slots: usize,
+    enums: usize,
     has_lists: bool,
 }
 
@@ -77,7 +79,14 @@ impl Code {
     pub(super) fn new(steps: &[Step], settings: Settings) -> Result<Self, CodegenError> {
         let (module, entry) = generate::module(steps, settings.limits.fields);
         let slots = steps.iter().flat_map(|step| [step.slot, step.claim]).flatten().max().map_or(0, |last| last + 1);
-        Ok(Self { program: Program::new(module, settings)?, entry, slots, has_lists: steps.iter().any(Step::is_list) })
+        let enums = steps.iter().filter_map(|step| step.closed_enum).max().map_or(0, |last| last + 1);
+        Ok(Self {
+            program: Program::new(module, settings)?,
+            entry,
+            slots,
+            enums,
+            has_lists: steps.iter().any(Step::is_list),
+        })
     }
 
     /// Walks the `present` ones of at most [`BLOCK`] messages into clear slots, and gives a bit for each that it did not finish. The items of
@@ -92,7 +101,7 @@ impl Code {
         items: &mut Vec<u64>,
     ) -> u64 {
         let total = lanes.start(stage, spans, present);
-        lanes.enums = enums.as_ptr() as u64;
+        lanes.enums = enums[..self.enums].as_ptr() as u64;
         items.clear();
         if !self.has_lists || total <= MOST_BLOCK_BYTES {
             items.reserve(if self.has_lists { total + SPARE_ITEMS } else { 0 });

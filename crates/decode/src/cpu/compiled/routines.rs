@@ -193,10 +193,13 @@ unsafe fn take_runs<V: Vectors, const SIZE: usize, const JAVA: bool>(
 }
 
 /// Writes a run's numbers, 32 bytes at a time, and gives their count.
+///
+/// # Safety
+/// `run` must be `len` bytes of a stage, and `out` must have room for an item at each of them, and for the spare ones.
 #[inline(always)]
 unsafe fn widen<const SIZE: usize>(run: *const u8, len: usize, out: *mut u64) -> Option<usize> {
     for at in (0..len).step_by(32) {
-        // SAFETY: by the contract of `take_runs`: 32 bytes are within the slack, and their numbers within the spare.
+        // SAFETY: by this function's contract: 32 bytes are within the slack, and their numbers within the spare.
         unsafe {
             let (bytes, out) = (run.add(at).cast::<[u8; 32]>().read(), out.add(at / SIZE));
             match SIZE {
@@ -214,6 +217,10 @@ unsafe fn widen<const SIZE: usize>(run: *const u8, len: usize, out: *mut u64) ->
 
 /// Writes the bytes of each varint as an item from `first` on, and gives their count. Their ends are found 32 bytes at a
 /// time, so none waits for the one before it. One that does not fit a word goes to `long_ones`, with its index.
+///
+/// # Safety
+/// `run` must be `len` bytes of a stage. From `first` on, `items` must have room for an item at each of them, and for the
+/// spare ones.
 #[inline(always)]
 unsafe fn split_varints<V: Vectors, const JAVA: bool>(
     run: *const u8,
@@ -224,7 +231,7 @@ unsafe fn split_varints<V: Vectors, const JAVA: bool>(
 ) -> Option<usize> {
     let (mut count, mut start) = (first, 0);
     for base in (0..len).step_by(32) {
-        // SAFETY: by the contract of `take_runs`: every read is within the slack, and every write within the spare.
+        // SAFETY: by this function's contract: every read is within the slack, and every write within the spare.
         unsafe {
             let (bytes, inside) =
                 (run.add(base).cast::<[u8; 32]>().read(), u32::MAX >> 32usize.saturating_sub(len - base));
