@@ -180,7 +180,7 @@ impl Selection {
             return Err(ReadError::Usage(format!("there is no column `{path}`")));
         }
         if pruner.next_leaf != file.footer.parquet_schema().num_columns() {
-            return Err(ReadError::file("its Arrow schema does not fit its columns"));
+            return Err(ReadError::damaged("its Arrow schema does not fit its columns"));
         }
         let fields: Vec<FieldRef> = kept.iter().map(|column| column.0.clone()).collect();
         selection.schema = Arc::new(Schema::new_with_metadata(fields, file.schema().metadata().clone()));

@@ -40,7 +40,7 @@ impl ParquetFile {
         for group in plain.row_groups() {
             let rows = u64::try_from(group.num_rows()).ok().filter(|_| has_values_for_its_rows(group));
             let end = rows.and_then(|rows| rows.checked_add(group_starts[group_starts.len() - 1]));
-            group_starts.push(end.ok_or(ReadError::file("the footer's counts of rows are damaged"))?);
+            group_starts.push(end.ok_or(ReadError::damaged("the footer's counts of rows are damaged"))?);
         }
         // An offset index is trusted only together with a decode index that agrees with it.
         let (metadata, index) = match load_index(&whole, &plain) {

@@ -54,7 +54,7 @@ impl HostColumns {
             let part = guarded(|| reader.next().transpose())?
                 .filter(|part| (part.num_rows(), part.num_columns()) == (rows, *columns));
             part.ok_or_else(|| {
-                ReadError::file(format!("row group {} has fewer rows than the footer says", batch.group))
+                ReadError::damaged(format!("row group {} has fewer rows than the footer says", batch.group))
             })
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;

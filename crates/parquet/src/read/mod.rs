@@ -15,7 +15,10 @@ mod plan;
 mod sizes;
 mod source;
 
+use std::error::Error;
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 pub use describe::{ArraySize, BatchPlan, Step, StepKind};
 pub use file::ParquetFile;
@@ -34,16 +37,42 @@ pub enum ReadError {
     #[error("{0}")]
     Usage(String),
     /// The file cannot be read, or is damaged.
-    #[error("{0}")]
-    File(String),
+    #[error(transparent)]
+    File(FileError),
     /// Device work failed.
     #[error(transparent)]
     Device(#[from] DeviceError),
 }
 
 impl ReadError {
-    pub(crate) fn file(cause: impl ToString) -> Self {
-        Self::File(cause.to_string())
+    /// The file cannot be read because of `cause`, which stays the error's `source()`.
+    pub fn file(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::File(FileError { message: cause.to_string(), cause: Some(Arc::new(cause)) })
+    }
+
+    /// This crate itself found that the file is damaged.
+    pub(crate) fn damaged(message: impl Into<String>) -> Self {
+        Self::File(FileError { message: message.into(), cause: None })
+    }
+}
+
+/// Why a file cannot be read.
+#[derive(Clone, Debug)]
+pub struct FileError {
+    message: String,
+    cause: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// A derived `source()` would give the `Arc`, which callers cannot downcast to the error inside.
+impl Error for FileError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.cause.as_deref()?)
     }
 }
 
@@ -51,14 +80,49 @@ impl ReadError {
 pub type Result<T> = std::result::Result<T, ReadError>;
 
 /// Runs a step of the `parquet` crate, which may panic on a damaged file.
-pub(crate) fn guarded<T, E: ToString>(step: impl FnOnce() -> std::result::Result<T, E>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(step))
-        .map_err(|panic| {
+pub(crate) fn guarded<T, E: Error + Send + Sync + 'static>(
+    step: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(step)) {
+        Ok(outcome) => outcome.map_err(ReadError::file),
+        Err(panic) => {
             let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            ReadError::File(format!(
-                "the file is damaged, or has what the `parquet` crate cannot read ({})",
-                cause.unwrap_or("no reason given")
-            ))
-        })?
-        .map_err(ReadError::file)
+            let cause = cause.unwrap_or("no reason given");
+            Err(ReadError::damaged(format!(
+                "the file is damaged, or has what the `parquet` crate cannot read ({cause})"
+            )))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    struct Forbidden;
+
+    impl Source for Forbidden {
+        fn size(&self) -> io::Result<u64> {
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
+
+        fn read_at(&self, _: u64, _: &mut [u8]) -> io::Result<()> {
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
+    }
+
+    #[test]
+    fn a_file_error_and_its_clone_keep_their_cause() {
+        let error = ParquetFile::open(Arc::new(Forbidden)).unwrap_err();
+        for error in [error.clone(), error] {
+            let cause = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+            assert_eq!(cause.kind(), io::ErrorKind::PermissionDenied);
+            assert_eq!(error.to_string(), cause.to_string());
+        }
+
+        let error = ParquetFile::open(Arc::new(bytes::Bytes::from("this is not Parquet"))).unwrap_err();
+        assert!(error.source().unwrap().is::<parquet::errors::ParquetError>());
+    }
 }

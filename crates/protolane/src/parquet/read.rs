@@ -54,7 +54,7 @@ impl ParquetFile {
     /// Opens the file at `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let name = Name(Some(path.as_ref().display().to_string().into()));
-        let file = File::open(path).map_err(|error| name.error(ReadError::File(error.to_string())))?;
+        let file = File::open(path).map_err(|error| name.error(ReadError::file(error)))?;
         Self::new(Arc::new(file), name)
     }
 

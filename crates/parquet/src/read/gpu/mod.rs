@@ -69,7 +69,7 @@ impl Queued {
 fn damage(plan: &Plan, group: usize, fault: u32) -> ReadError {
     let (column, cause) = kernels::explain(fault);
     let path = plan.file.footer.parquet_schema().column(column).path().string();
-    ReadError::File(format!("column `{path}` of row group {group} is damaged: {cause}"))
+    ReadError::damaged(format!("column `{path}` of row group {group} is damaged: {cause}"))
 }
 
 impl GpuReader {
