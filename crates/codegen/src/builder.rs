@@ -82,7 +82,8 @@ impl<'b> Builder<'b> {
     }
 
     fn push_to(&'b self, block: BlockId, inst: Inst) -> Val<'b> {
-        let (mut function, types) = (self.function.borrow_mut(), &mut self.types.borrow_mut()[block]);
+        let mut function = self.function.borrow_mut();
+        let types = &mut self.types.borrow_mut()[block];
         let own = inst.result_type(self.module, &function.locals, types).unwrap_or(None);
         function.blocks[block].insts.push(inst);
         types.push(own);
@@ -153,9 +154,12 @@ impl<'b> Builder<'b> {
     }
 
     fn choose(&'b self, condition: Val<'b>, yes: impl FnOnce(), no: impl FnOnce(), is_no_cold: bool) {
-        let (condition, head, first) = (self.reach(condition), self.current(), self.begin());
+        let condition = self.reach(condition);
+        let head = self.current();
+        let first = self.begin();
         yes();
-        let (last, was_cold) = (self.current(), self.is_cold.replace(is_no_cold));
+        let last = self.current();
+        let was_cold = self.is_cold.replace(is_no_cold);
         self.end(head, Exit::Branch(condition, first, self.begin()));
         no();
         self.is_cold.set(was_cold);
@@ -164,7 +168,9 @@ impl<'b> Builder<'b> {
 
     /// `if condition { yes }`.
     pub fn when(&'b self, condition: Val<'b>, yes: impl FnOnce()) {
-        let (condition, head, first) = (self.reach(condition), self.current(), self.begin());
+        let condition = self.reach(condition);
+        let head = self.current();
+        let first = self.begin();
         yes();
         self.end(head, Exit::Branch(condition, first, self.begin()));
     }
@@ -172,7 +178,8 @@ impl<'b> Builder<'b> {
     /// Runs `body`, and again for as long as it gives true.
     pub fn repeat(&'b self, body: impl FnOnce() -> Val<'b>) {
         let first = self.begin();
-        let (again, last) = (self.reach(body()), self.current());
+        let again = self.reach(body());
+        let last = self.current();
         self.end(last, Exit::Branch(again, first, self.begin()));
     }
 

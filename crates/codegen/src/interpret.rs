@@ -33,11 +33,13 @@ impl Machine<'_> {
     /// # Safety
     /// As for [`call`].
     unsafe fn call(&mut self, id: FunctionId, arguments: impl Iterator<Item = u64>) -> Word {
-        let (function, frames_before) = (&self.module.functions[id], self.frames.len());
+        let function = &self.module.functions[id];
+        let frames_before = self.frames.len();
         let initial = arguments.chain(std::iter::repeat(0));
         let mut locals: Vec<Word> =
             function.locals.iter().zip(initial).map(|(&own, bits)| Word::new(bits, own)).collect();
-        let (mut block, mut values) = (&function.blocks[0], Vec::new());
+        let mut block = &function.blocks[0];
+        let mut values = Vec::new();
         loop {
             values.clear();
             for inst in &block.insts {
@@ -111,7 +113,8 @@ fn unary(op: Unary, a: Word) -> Word {
 }
 
 fn binary(op: Binary, a: Word, b: u64) -> Word {
-    let (truth, count) = (|is: bool| Word(is.into(), 1), b as u32 & (a.1 - 1));
+    let truth = |is: bool| Word(is.into(), 1);
+    let count = b as u32 & (a.1 - 1);
     match op {
         Binary::Add => a.with(a.0.wrapping_add(b)),
         Binary::Sub => a.with(a.0.wrapping_sub(b)),

@@ -93,7 +93,8 @@ fn define(jit: &mut JITModule, module: &Module) -> Result<HashMap<FunctionId, us
         .iter()
         .map(|signature| jit.declare_anonymous_function(signature).map_err(failed))
         .collect::<Result<Vec<_>, _>>()?;
-    let (mut context, mut scratch) = (jit.make_context(), FunctionBuilderContext::new());
+    let mut context = jit.make_context();
+    let mut scratch = FunctionBuilderContext::new();
     for ((function, &id), own) in module.functions.iter().zip(&ids).zip(&signatures) {
         context.func.signature = own.clone();
         let mut out = FunctionBuilder::new(&mut context.func, &mut scratch);
@@ -143,7 +144,9 @@ impl Lowering<'_> {
         let blocks: Vec<_> = function.blocks.iter().map(|_| self.out.create_block()).collect();
         self.out.append_block_params_for_function_params(start);
         self.out.switch_to_block(start);
-        (0..function.parameters).for_each(|at| self.out.def_var(self.locals[at], self.out.block_params(start)[at]));
+        for at in 0..function.parameters {
+            self.out.def_var(self.locals[at], self.out.block_params(start)[at]);
+        }
         let unused = self.out.ins().iconst(types::I8, 0);
         self.out.ins().jump(blocks[0], &[]);
 
@@ -178,7 +181,8 @@ impl Lowering<'_> {
 
     /// `own` is the IR's type for the result, which is used only where the instruction does not imply one.
     fn inst(&mut self, inst: &Inst, values: &[clif::Value], own: Type) -> Option<clif::Value> {
-        let (out, memory) = (&mut self.out, MemFlags::new().with_notrap());
+        let out = &mut self.out;
+        let memory = MemFlags::new().with_notrap();
         let effect = match *inst {
             Inst::Const(own, bits) => return Some(out.ins().iconst(lowered(own), bits as i64)),
             Inst::Get(local) => return Some(out.use_var(self.locals[local])),

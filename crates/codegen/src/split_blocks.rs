@@ -11,11 +11,12 @@ pub fn run(module: &mut Module, limit: usize) -> bool {
         if module.functions[id].blocks.iter().all(|block| block.insts.len() <= limit) {
             continue;
         }
-        let (old, mut locals) = (std::mem::take(&mut module.functions[id].blocks), module.functions[id].locals.clone());
+        let old = std::mem::take(&mut module.functions[id].blocks);
+        let mut locals = module.functions[id].locals.clone();
         let mut starts = vec![0];
-        old.iter()
-            .enumerate()
-            .for_each(|(at, block)| starts.push(starts[at] + block.insts.len().div_ceil(limit).max(1)));
+        for (at, block) in old.iter().enumerate() {
+            starts.push(starts[at] + block.insts.len().div_ceil(limit).max(1));
+        }
         let mut blocks = Vec::new();
         for mut block in old {
             block.exit.retarget(|target| starts[target]);
@@ -23,7 +24,9 @@ pub fn run(module: &mut Module, limit: usize) -> bool {
             Cutter { blocks: &mut blocks, locals: &mut locals, types, homes: Vec::new(), parked: HashMap::new() }
                 .cut(block, limit);
         }
-        (module.functions[id].blocks, module.functions[id].locals, has_changed) = (blocks, locals, true);
+        module.functions[id].blocks = blocks;
+        module.functions[id].locals = locals;
+        has_changed = true;
     }
     has_changed
 }

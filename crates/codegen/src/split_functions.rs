@@ -11,7 +11,9 @@ use crate::ir::{Block, BlockId, Exit, Function, FunctionId, Inst, Local, Module,
 /// Returns whether anything changed.
 pub fn run(module: &mut Module, limit: usize) -> bool {
     let count = module.functions.len();
-    (0..count).for_each(|id| split(module, id, limit));
+    for id in 0..count {
+        split(module, id, limit);
+    }
     module.functions.len() > count
 }
 
@@ -24,7 +26,9 @@ fn split(module: &mut Module, id: FunctionId, limit: usize) {
         return;
     }
     let mut whole = module.functions[id].clone();
-    let (frame, first_piece, mut pieces) = (whole.locals.len(), module.functions.len(), Vec::new());
+    let frame = whole.locals.len();
+    let first_piece = module.functions.len();
+    let mut pieces = Vec::new();
     whole.locals.push(Type::Frame(module.frames.len()));
     // Later rounds gather the calls that earlier ones left, for as long as that makes progress.
     let mut least_blocks = 1;
@@ -43,7 +47,9 @@ fn split(module: &mut Module, id: FunctionId, limit: usize) {
 
     let fields = shared_locals(&whole, &pieces, frame);
     let mut layout = vec![Type::Bool; fields.len()];
-    fields.iter().for_each(|(&local, &field)| layout[field] = whole.locals[local]);
+    for (&local, &field) in &fields {
+        layout[field] = whole.locals[local];
+    }
     let mut prologue = vec![Inst::NewFrame(module.frames.len()), Inst::Set(frame, 0)];
     for parameter in 0..whole.parameters {
         if let Some(&field) = fields.get(&parameter) {
@@ -55,7 +61,9 @@ fn split(module: &mut Module, id: FunctionId, limit: usize) {
     for (number, blocks) in pieces.into_iter().enumerate() {
         let name = format!("{}_{number}", whole.name);
         let mut piece = Function { name, parameters: 1, locals: vec![whole.locals[frame]], result: None, blocks };
-        piece.blocks.iter_mut().for_each(|block| spill(block, &fields, frame));
+        for block in &mut piece.blocks {
+            spill(block, &fields, frame);
+        }
         renumber_locals(&mut piece, &whole.locals, frame);
         module.functions.push(piece);
     }
@@ -75,9 +83,14 @@ struct Region {
 
 /// The longest regions that fit the limit, from the left. A block that passes it alone may still be one.
 fn find_regions(blocks: &[Block], least_blocks: usize, limit: usize) -> Vec<Region> {
-    let (before, mut regions, mut start) = (predecessors(blocks), Vec::new(), 0);
+    let before = predecessors(blocks);
+    let mut regions = Vec::new();
+    let mut start = 0;
     while start < blocks.len() {
-        let (mut longest, mut size, mut last_entering, mut exits) = (None, 0, start, Vec::new());
+        let mut longest = None;
+        let mut size = 0;
+        let mut last_entering = start;
+        let mut exits = Vec::new();
         for (id, block) in blocks.iter().enumerate().skip(start) {
             size += block.size();
             let inner_sources = if id == start { &[][..] } else { &before[id] };
@@ -109,7 +122,8 @@ fn find_regions(blocks: &[Block], least_blocks: usize, limit: usize) -> Vec<Regi
 
 /// Replaces each region by a call, to functions numbered from `first`, and gives their blocks.
 fn extract(blocks: &mut Vec<Block>, regions: &[Region], frame: Local, first: FunctionId) -> Vec<Vec<Block>> {
-    let (mut old, mut regions) = (std::mem::take(blocks).into_iter(), regions.iter().peekable());
+    let mut old = std::mem::take(blocks).into_iter();
+    let mut regions = regions.iter().peekable();
     let (mut new_ids, mut pieces) = (Vec::new(), Vec::new());
     while old.len() > 0 {
         let Some(Region { blocks: inside, exit }) = regions.next_if(|region| region.blocks.start == new_ids.len())
@@ -120,7 +134,9 @@ fn extract(blocks: &mut Vec<Block>, regions: &[Region], frame: Local, first: Fun
         };
         let mut piece: Vec<Block> = old.by_ref().take(inside.len()).collect();
         let within = |target| if inside.contains(&target) { target - inside.start } else { inside.len() };
-        piece.iter_mut().for_each(|block| block.exit.retarget(within));
+        for block in &mut piece {
+            block.exit.retarget(within);
+        }
         new_ids.resize(inside.end, blocks.len());
         let insts = vec![Inst::Get(frame), Inst::Call(first + pieces.len(), vec![0])];
         blocks.push(Block { insts, exit: Exit::Jump(*exit), is_cold: piece[0].is_cold });

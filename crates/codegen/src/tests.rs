@@ -37,7 +37,8 @@ impl<'b> Random<'b> {
 
     fn value(&self, own: Type, depth: u32) -> Val<'b> {
         use Binary::*;
-        let (inner, other) = (|own| self.value(own, depth - 1), self.pick(&INTEGERS));
+        let inner = |own| self.value(own, depth - 1);
+        let other = self.pick(&INTEGERS);
         match (if depth == 0 { self.below(2) } else { self.below(9) }, own) {
             (0, _) => self.b.constant(own, (self.below(usize::MAX) as u64) >> self.pick(&[0, 30, 61]) & own.mask()),
             (1, _) => self.pick(&self.vars.iter().filter(|var| var.0 == own).collect::<Vec<_>>()).1.get(),
@@ -53,8 +54,9 @@ impl<'b> Random<'b> {
 
     fn statements(&self, depth: u32) {
         for _ in 0..1 + self.below(3) {
-            let ((own, var), integer, inner) =
-                (self.pick(&self.vars), self.pick(&INTEGERS), || self.statements(depth - 1));
+            let (own, var) = self.pick(&self.vars);
+            let integer = self.pick(&INTEGERS);
+            let inner = || self.statements(depth - 1);
             // This lives across whatever follows.
             let value = self.value(own, 2);
             match (if depth == 0 { self.below(2) } else { self.below(6) }, self.callee) {
@@ -93,7 +95,8 @@ fn random_code_means_the_same_however_it_is_split_and_run() {
     let mut split = 0;
     for seed in 0..40 {
         let mut rng = Rng::with_seed(seed);
-        let (module, inputs) = (random_module(&mut rng), [(); 6].map(|()| [(); 8].map(|()| rng.u64(..))));
+        let module = random_module(&mut rng);
+        let inputs = [(); 6].map(|()| [(); 8].map(|()| rng.u64(..)));
         let expected = run(&module, Backend::Interpreter, Limits::NONE, &inputs);
         assert_eq!(run(&module, Backend::Native, Limits::NONE, &inputs), expected, "seed {seed}");
         for (block, function) in

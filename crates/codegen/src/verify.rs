@@ -67,9 +67,12 @@ fn check_locals_are_set(function: &Function) -> Result<(), String> {
             }
         }
     }
-    let (before, mut is_settled_for) = (predecessors(&function.blocks), vec![usize::MAX; function.blocks.len()]);
+    let before = predecessors(&function.blocks);
+    let mut is_settled_for = vec![usize::MAX; function.blocks.len()];
     for (local, (setters, mut pending)) in setters.into_iter().zip(readers).enumerate().skip(function.parameters) {
-        setters.into_iter().for_each(|id| is_settled_for[id] = local);
+        for id in setters {
+            is_settled_for[id] = local;
+        }
         while let Some(id) = pending.pop() {
             if id == 0 {
                 return Err(format!("l{local} may be read before it is set"));

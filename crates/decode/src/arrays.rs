@@ -133,7 +133,9 @@ fn copy_values(values: &[u8], width: usize, runs: &[Run]) -> Buffer {
 
 /// The new offsets, and the runs of the values that they point into.
 fn copy_offsets(offsets: &[i32], runs: &[Run], len: usize) -> (Buffer, Vec<Run>) {
-    let (mut copy, mut inner, mut end) = (Vec::with_capacity(len + 1), Vec::with_capacity(runs.len()), 0);
+    let mut copy = Vec::with_capacity(len + 1);
+    let mut inner = Vec::with_capacity(runs.len());
+    let mut end = 0;
     copy.push(0);
     for (kept, nulls) in runs {
         let (first, last) = (offsets[kept.start], offsets[kept.end]);

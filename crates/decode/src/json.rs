@@ -73,7 +73,8 @@ impl Writer<'_> {
         match special(table) {
             Some(Special::Any) => self.any(message, depth)?,
             Some(kind @ (Special::Timestamp | Special::Duration)) => {
-                let (seconds, nanos) = (message.number(0) as i64, message.number(1) as i32);
+                let seconds = message.number(0) as i64;
+                let nanos = message.number(1) as i32;
                 let text = if matches!(kind, Special::Timestamp) {
                     timestamp(seconds, nanos)
                 } else {
@@ -273,7 +274,8 @@ fn timestamp(seconds: i64, nanos: i32) -> Option<String> {
 
 fn duration(seconds: i64, nanos: i32) -> Option<String> {
     const TEN_THOUSAND_YEARS: u64 = 315_576_000_000;
-    let (whole, part) = (seconds.unsigned_abs(), nanos.unsigned_abs());
+    let whole = seconds.unsigned_abs();
+    let part = nanos.unsigned_abs();
     if whole > TEN_THOUSAND_YEARS || part >= 1_000_000_000 || seconds.signum() * i64::from(nanos.signum()) < 0 {
         return None;
     }

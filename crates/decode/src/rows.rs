@@ -152,7 +152,8 @@ impl HostRows {
         fn within<O: ArrowNativeType>(offsets: &[O], most_bytes: usize) -> usize {
             offsets[1..].partition_point(|end| end.as_usize() - offsets[0].as_usize() <= most_bytes)
         }
-        let (end, mut bytes) = (self.len.min(start + most_rows.max(1)), 0);
+        let end = self.len.min(start + most_rows.max(1));
+        let mut bytes = 0;
         let fits = |&row: &usize| {
             bytes += self.get(row).map_or(0, <[u8]>::len);
             bytes <= most_bytes

@@ -67,7 +67,8 @@ impl<'a> Reader<'a> {
         match tag.wire_type {
             VARINT | FIXED32 | FIXED64 => self.number(tag.wire_type).map(Payload::Number),
             LENGTH => {
-                let (length, left) = (self.prefix()?, self.bytes.len() - self.at);
+                let length = self.prefix()?;
+                let left = self.bytes.len() - self.at;
                 self.take(length as usize).map(Payload::Bytes).ok_or(Cause::Overrun { length: length.into(), left })
             }
             GROUP_START => self.group(tag.number, depth + 1).map(Payload::Bytes),

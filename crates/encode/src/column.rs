@@ -84,7 +84,8 @@ impl Flat {
             offsets: &OffsetBuffer<O>,
             items: &dyn Array,
         ) -> (Flat, Option<ArrayRef>) {
-            let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+            let first = offsets[0].as_usize();
+            let last = offsets[offsets.len() - 1].as_usize();
             (Flat { offsets: widened(offsets, first), ..flat }, Some(items.slice(first, last - first)))
         }
         let validity = array.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| nulls.inner().sliced());
@@ -159,7 +160,8 @@ pub fn write_rows(
     let step = rows.div_ceil(most_bytes(&(0..rows)).div_ceil(RUN_BYTES).max(1)).max(1);
     let ranges: Vec<_> = (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect();
     let write = |range: &Range<usize>| write(range.clone(), most_bytes(range));
-    let (mut data, mut offsets) = (Vec::new(), Vec::with_capacity(rows + 1));
+    let mut data = Vec::new();
+    let mut offsets = Vec::with_capacity(rows + 1);
     offsets.push(0);
     for ranges in ranges.chunks(2 * rayon::current_num_threads()) {
         let runs: Vec<Run> =

@@ -38,7 +38,8 @@ impl Decoders {
     /// Whether all rows are good. With `from_device`, the GPU decoder finds them in device memory.
     pub fn compare(&self, rows: &[Option<Vec<u8>>], from_device: bool) -> bool {
         let array: BinaryArray = rows.iter().map(Option::as_ref).collect();
-        let (rows, all) = (HostRows::new(&array).unwrap(), 0..array.len());
+        let rows = HostRows::new(&array).unwrap();
+        let all = 0..array.len();
         let expected = outcome(reference::decode(&self.plan, &rows, all.clone()));
         for (name, decoder) in &self.cpu {
             assert_agree(name, &outcome(decoder.decode(&rows, all.clone())), &expected);
@@ -80,7 +81,9 @@ fn assert_agree(name: &str, actual: &Outcome, expected: &Outcome) {
 
 /// Equal in every descendant, and not only where a parent is valid.
 fn assert_same(name: &str, actual: &ArrayData, expected: &ArrayData) {
-    actual.child_data().iter().zip(expected.child_data()).for_each(|(own, other)| assert_same(name, own, other));
+    for (own, other) in actual.child_data().iter().zip(expected.child_data()) {
+        assert_same(name, own, other);
+    }
     let show = |data: &ArrayData| arrow_array::make_array(data.clone());
     assert!(actual == expected, "{name} gives {:?}, and the reference {:?}", show(actual), show(expected));
 }

@@ -106,18 +106,22 @@ impl Target for Packed {
 
     fn run(&self, input: &[u8]) -> bool {
         let [schema, rows @ ..] = input else { return false };
-        let ((row_type, codecs), rows) = (pick(&self.0, *schema), parts(rows));
+        let (row_type, codecs) = pick(&self.0, *schema);
+        let rows = parts(rows);
         let respelled = rows.iter().map(|&(mut row)| {
             let mut out = Vec::new();
             respell(row_type, &mut row, &mut out)?;
             row.is_empty().then_some(out)
         });
-        let (expected, rows) = (respelled.collect::<Option<Vec<_>>>(), BinaryArray::from_iter_values(&rows));
+        let expected = respelled.collect::<Option<Vec<_>>>();
+        let rows = BinaryArray::from_iter_values(&rows);
         for codec in codecs {
             let unpacked = codec.unpack(&rows);
             assert_eq!(unpacked.is_ok(), expected.is_some(), "{unpacked:?}");
             let (Ok(batch), Some(expected)) = (unpacked, &expected) else { continue };
-            batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
+            for column in batch.columns() {
+                column.to_data().validate_full().unwrap();
+            }
             let packed = codec.pack(&batch).unwrap();
             assert_eq!(&packed.iter().flatten().collect::<Vec<_>>(), expected);
             assert_eq!(codec.unpack(&packed).unwrap(), batch);

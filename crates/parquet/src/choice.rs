@@ -61,7 +61,8 @@ pub enum Method {
 
 /// The values of a sample's `run`, among `count`. `sample_run` in dictionary.cu is its twin.
 pub fn sample_run(run: u32, count: usize) -> std::ops::Range<usize> {
-    let (stride, length) = ((count / SAMPLE_RUNS as usize).max(SAMPLE_RUN as usize), SAMPLE_RUN as usize);
+    let stride = (count / SAMPLE_RUNS as usize).max(SAMPLE_RUN as usize);
+    let length = SAMPLE_RUN as usize;
     // The jitter keeps the runs from falling in step with a period of the data.
     let start = run as usize * stride + (run.wrapping_mul(2_654_435_761) >> 8) as usize % (stride - length + 1);
     start.min(count)..(start + length).min(count)
@@ -70,7 +71,8 @@ pub fn sample_run(run: u32, count: usize) -> std::ops::Range<usize> {
 /// Whether the sample repeats itself as it would if a good part of the chunk did. Building a dictionary is most of the
 /// cost of writing, and is wasted on unique values.
 pub fn tries_dictionary(physical: Physical, count: usize, sample: Sample) -> bool {
-    let (sampled, repeats) = (u64::from(sample.values), u64::from(sample.values - sample.distinct));
+    let sampled = u64::from(sample.values);
+    let repeats = u64::from(sample.values - sample.distinct);
     physical != Physical::Bool && repeats > 0 && repeats * count as u64 >= sampled * sampled / 16
 }
 

@@ -42,7 +42,8 @@ pub fn describe(chunk: &Chunk, physical: Physical, column: ColumnDescPtr, codec:
     let page_counts =
         [(PageType::DICTIONARY_PAGE, Encoding::PLAIN, dictionary.len()), (PageType::DATA_PAGE, encoding, pages.len())];
     let page_counts = page_counts.into_iter().filter(|kind| kind.2 > 0);
-    let (first_page, is_bytes) = (total(dictionary, |page| page.stored), matches!(physical, Physical::Bytes { .. }));
+    let first_page = total(dictionary, |page| page.stored);
+    let is_bytes = matches!(physical, Physical::Bytes { .. });
     let column_index = column_index(&chunk.facts, physical, &column)?;
     let metadata = ColumnChunkMetaData::builder(column)
         .set_compression(codec.for_footer())

@@ -165,8 +165,8 @@ impl Header {
 
 /// One Snappy stream, made of fragments that refer to nothing outside themselves. Adds the end of each to `ends`.
 fn snappy(body: &[u8], ends: &mut Vec<u32>) -> std::result::Result<Vec<u8>, snap::Error> {
-    let (mut stored, mut encoder) =
-        (Vec::with_capacity(snap::raw::max_compress_len(body.len())), snap::raw::Encoder::new());
+    let mut stored = Vec::with_capacity(snap::raw::max_compress_len(body.len()));
+    let mut encoder = snap::raw::Encoder::new();
     let mut fragment = vec![0; snap::raw::max_compress_len(body.len().min(CPU_FRAGMENT_BYTES))];
     put_varint(body.len() as u64, &mut stored);
     for bytes in body.chunks(CPU_FRAGMENT_BYTES) {

@@ -120,7 +120,8 @@ impl Tree {
     pub fn new(fields: &Fields) -> Self {
         let mut tree = Self::default();
         for field in fields {
-            let (stored, root) = (stored_field(field), tree.nodes.len());
+            let stored = stored_field(field);
+            let root = tree.nodes.len();
             if tree.add(&stored, None, 0, 0).is_some() {
                 tree.roots.push(root);
                 tree.routes.push(Route::Native(stored.data_type().clone()));
@@ -133,7 +134,8 @@ impl Tree {
     }
 
     fn add(&mut self, field: &Field, parent: Option<NodeId>, def: u8, rep: u8) -> Option<NodeId> {
-        let (id, nullable) = (self.nodes.len(), field.is_nullable());
+        let id = self.nodes.len();
+        let nullable = field.is_nullable();
         let def = def + u8::from(nullable);
         if def > DEEPEST_LEVEL {
             return None;

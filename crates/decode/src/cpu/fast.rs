@@ -79,7 +79,8 @@ impl Dispatch {
         let enums = fields.iter().map(|&index| table.fields[index].enumeration.unwrap_or(0)).collect();
         let mut dispatch = Self { by_number: Vec::new(), slots, fields, enums };
         for &index in table.by_number.iter().take_while(|&&index| table.fields[index].number < SHORT_NUMBERS) {
-            let (field, slot) = (&table.fields[index], dispatch.slots[index]);
+            let field = &table.fields[index];
+            let slot = dispatch.slots[index];
             let claim = dispatch.claim(table, index).unwrap_or(0) as u32;
             dispatch.by_number.resize(field.number as usize, Step::default());
             dispatch.by_number.push(Step {
@@ -150,7 +151,8 @@ pub fn varint(window: &Window, at: usize, top_bit: u64) -> Option<(u64, usize)> 
         return Some((gather_groups(word & (ends ^ (ends - 1))), ends.trailing_zeros() as usize / 8 + 1));
     }
     let (ninth, tenth) = (u64::from(window[at + 8]), u64::from(window[at + 9]));
-    let (value, is_ten) = (gather_groups(word) | (ninth & 0x7f) << 56, ninth >> 7);
+    let value = gather_groups(word) | (ninth & 0x7f) << 56;
+    let is_ten = ninth >> 7;
     (is_ten & tenth >> 7 == 0).then_some((value | (tenth << 63 | top_bit) & is_ten << 63, 9 + is_ten as usize))
 }
 
@@ -204,7 +206,8 @@ impl<'a> Walk<'a> {
             _ => return None,
         };
         let step = self.dispatch.by_number.get(tag >> 3)?;
-        let (start, top_bit) = (at + tag_size, self.top_bit);
+        let start = at + tag_size;
+        let top_bit = self.top_bit;
         let within = |value: u64, size: usize| (start + size <= end).then_some((value, start + size));
         let varint = || varint(window, tag_size, top_bit).and_then(|(value, size)| within(value, size));
         let fixed32 = || within(word(window, tag_size) & 0xffff_ffff, 4);
@@ -237,7 +240,8 @@ impl<'a> Walk<'a> {
 
     #[inline(always)]
     fn set(&mut self, step: &Step, message: usize, (value, next): (u64, usize)) -> Option<usize> {
-        let (bit, taken) = (1 << message, &mut self.slots.get_mut(step.claim as usize)?.taken);
+        let bit = 1 << message;
+        let taken = &mut self.slots.get_mut(step.claim as usize)?.taken;
         if *taken & bit != 0 {
             return None;
         }
@@ -274,7 +278,8 @@ impl<'a> Walk<'a> {
     #[inline]
     fn packed_varints(&mut self, step: &Step, message: usize, (run, end): (u64, usize)) -> Option<usize> {
         let slot = &mut self.slots[step.slot as usize];
-        let (before, mut at) = (slot.items.len(), Span(run).start());
+        let before = slot.items.len();
+        let mut at = Span(run).start();
         while at < end {
             let Some((value, size)) = self.bytes[at..].first_chunk().and_then(|window| varint(window, 0, self.top_bit))
             else {

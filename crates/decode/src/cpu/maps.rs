@@ -33,7 +33,8 @@ impl Batch<'_> {
     ) -> Result<ArrayData, Overflow> {
         let mut is_pruned = false;
         loop {
-            let (counts, mut entry_flags) = (self.counts, Flags::new());
+            let counts = self.counts;
+            let mut entry_flags = Flags::new();
             let Walked { mut columns, unlisted } = self.walk(table, depth, &spans, None, &mut entry_flags)?;
             let keys = self.column(columns.remove(0), depth, spans.len(), &None, &mut entry_flags)?;
             let dropped = if is_pruned { Vec::new() } else { dropped_entries(&keys, offsets, unlisted) };
@@ -48,7 +49,8 @@ impl Batch<'_> {
             };
             flag_owners(dropped.iter().filter(is_bad).map(|&entry| (entry, Verdict::Bad)).collect(), offsets, flags);
             remove(&dropped, &mut spans, offsets);
-            (self.counts, is_pruned) = (counts, true);
+            self.counts = counts;
+            is_pruned = true;
         }
     }
 }
@@ -76,7 +78,8 @@ fn dropped_entries(keys: &ArrayData, offsets: &[i32], mut unlisted: Vec<usize>) 
         DataType::Int32 | DataType::UInt32 => replaced_numbers(first.typed_data::<u32>(), offsets, &unlisted),
         DataType::Int64 | DataType::UInt64 => replaced_numbers(first.typed_data::<u64>(), offsets, &unlisted),
         _ => {
-            let (starts, data) = (first.typed_data::<i32>(), keys.buffers()[1].as_slice());
+            let starts = first.typed_data::<i32>();
+            let data = keys.buffers()[1].as_slice();
             let key = |entry: usize| &data[starts[entry] as usize..starts[entry + 1] as usize];
             replaced(offsets, &unlisted, key, |key| match **key {
                 [first, .., before_last, last] => u32::from_le_bytes([first, before_last, last, key.len() as u8]),
@@ -100,7 +103,8 @@ fn replaced<K: Hash + Eq>(
     key: impl Fn(usize) -> K,
     sketch: impl Fn(&K) -> u32,
 ) -> Vec<usize> {
-    let (mut replaced, mut sketches) = (Vec::new(), [0; FEW_KEYS]);
+    let mut replaced = Vec::new();
+    let mut sketches = [0; FEW_KEYS];
     for map in offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize).filter(|map| map.len() > 1) {
         let counts = |entry: &usize| ignored.binary_search(entry).is_err();
         if map.len() > FEW_KEYS {

@@ -126,7 +126,8 @@ impl CpuDecoder {
 
     /// Decodes `rows[input]` as one batch.
     pub fn decode(&self, rows: &HostRows, input: Range<usize>) -> Result<Decoded<StructArray>> {
-        let (plan, too_large) = (&*self.plan, |Overflow| DecodeError::TooLarge(input.clone()));
+        let plan = &*self.plan;
+        let too_large = |Overflow| DecodeError::TooLarge(input.clone());
         let Staged { stage, spans, present, mut flags } = Staged::new(plan, rows, input.clone()).map_err(too_large)?;
         let mut batch = Batch {
             decoder: self,
@@ -152,7 +153,9 @@ impl CpuDecoder {
             }
             data = arrays::without_rows(&data, &bad_rows, plan.on_error == BadRows::Null, &mut batch.zeros);
         }
-        bad_rows.iter_mut().for_each(|row| *row += input.start);
+        for row in &mut bad_rows {
+            *row += input.start;
+        }
         Ok(Decoded { rows: data.into(), input, bad_rows, counts: batch.counts })
     }
 }

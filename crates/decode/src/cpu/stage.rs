@@ -68,7 +68,8 @@ impl Stage {
 
     /// `first` followed by `second`. Joined spans have room up to a power of two, so that many joins take linear time.
     pub fn join(&mut self, first: Span, first_is_joined: bool, second: Span) -> Result<Span, Overflow> {
-        let (len, mut start) = (first.len() + second.len(), first.start());
+        let len = first.len() + second.len();
+        let mut start = first.start();
         if !first_is_joined || len > first.len().next_power_of_two() {
             start = self.end_with_room(len.next_power_of_two())?;
             self.0.resize(start + len.next_power_of_two() + SLACK, 0);

@@ -26,8 +26,9 @@ impl Staged {
             return Ok(Self { stage, spans: places.spans(base, Span::new), present: None, flags: Flags::new() });
         }
         let mut stage = Stage::with_capacity(input.clone().filter_map(|row| rows.get(row)).map(<[u8]>::len).sum());
-        let (mut spans, mut present, mut flags) =
-            (Vec::with_capacity(input.len()), NullBufferBuilder::new(input.len()), Flags::new());
+        let mut spans = Vec::with_capacity(input.len());
+        let mut present = NullBufferBuilder::new(input.len());
+        let mut flags = Flags::new();
         for (index, row) in input.map(|row| rows.get(row)).enumerate() {
             let message = row.and_then(|row| Some(&row[header::message_start(plan, row).ok()?..]));
             if row.is_some() && message.is_none() {

@@ -62,7 +62,9 @@ impl Strings {
 
     /// Appends `spans` of `source`, which has [`SLACK`] bytes after each of them.
     pub fn extend(&mut self, source: &[u8], spans: &[Span]) -> Result<(), Overflow> {
-        let (mut bytes, mut lengths, mut overrun) = (0, 0, 0);
+        let mut bytes = 0;
+        let mut lengths = 0;
+        let mut overrun = 0;
         for span in spans {
             (bytes, lengths) = (bytes + span.len(), lengths | span.len());
             overrun |= source.len().wrapping_sub(span.range().end + SLACK);
@@ -91,7 +93,8 @@ impl Strings {
         for (offset, span) in self.offsets.spare_capacity_mut().iter_mut().zip(spans) {
             // SAFETY: by this function's contract.
             unsafe {
-                let (to, from) = (data.add(end), source.as_ptr().add(span.start()));
+                let to = data.add(end);
+                let from = source.as_ptr().add(span.start());
                 if span.len() <= SIZE {
                     to.copy_from_nonoverlapping(from, SIZE)
                 } else {
@@ -117,7 +120,8 @@ impl Strings {
         valid: u64,
     ) -> Result<(), Overflow> {
         for chunk in numbers.chunks(64) {
-            let (mut spans, mut start) = ([Span::EMPTY; 64], 0);
+            let mut spans = [Span::EMPTY; 64];
+            let mut start = 0;
             for (index, &number) in chunk.iter().enumerate() {
                 let is_valid = valid >> index & 1 == 1;
                 let number = if is_valid { number as i32 } else { enumeration.values[0].0 };

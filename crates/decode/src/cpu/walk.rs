@@ -60,7 +60,8 @@ impl<'a> Batch<'a> {
         let columns = table.columns().map(|(_, field, column)| Builder::new(self, field, column, spans.len()));
         let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
         let slots = vec![Slot::EMPTY; dispatch.fields.len()];
-        let (code, mut lanes) = (self.decoder.compiler.code(self.plan, id, dispatch, spans.len()), Lanes::EMPTY);
+        let code = self.decoder.compiler.code(self.plan, id, dispatch, spans.len());
+        let mut lanes = Lanes::EMPTY;
         let items = std::mem::take(&mut self.spare_items);
         let mut walker = Walker { batch: self, table, dispatch, depth, slots, items, flags, unlisted: Vec::new() };
         let chunks = present.map(|present| present.inner().bit_chunks());
@@ -144,7 +145,9 @@ impl Walker<'_, '_> {
                 own.clear();
                 slot.items = own;
             }
-            (slot.seen, slot.taken, slot.run) = (0, 0, [0; 2]);
+            slot.seen = 0;
+            slot.taken = 0;
+            slot.run = [0; 2];
         }
         Ok(())
     }
@@ -154,7 +157,8 @@ impl Walker<'_, '_> {
         let mut reader = Reader::new(self.batch.stage.bytes(), at..extent.end, self.batch.plan.wire);
         let tag = reader.tag().or(Err(Stop::Bad))?;
         let payload = reader.payload(tag, self.depth).or(Err(Stop::Bad))?;
-        let (next, table) = (reader.at, self.table);
+        let next = reader.at;
+        let table = self.table;
         match (table.find(tag.number).map(|index| (index, &table.fields[index])), payload) {
             (None, _) => self.unknown(None, next - at)?,
             (Some((_, field)), _) if !wire::fits(field, tag) => self.unknown(Some(field), next - at)?,
@@ -203,7 +207,8 @@ impl Walker<'_, '_> {
         tag: Tag,
         range: Range<usize>,
     ) -> Result<(), Stop> {
-        let (field, mut span) = (&self.table.fields[index], Span::of(range));
+        let field = &self.table.fields[index];
+        let mut span = Span::of(range);
         match self.earlier(message, index) {
             _ if field.column.is_none() => self.judge(message, self.validate(field, tag, span))?,
             Some(earlier) if matches!(field.kind, Kind::Message | Kind::Group) => {
@@ -234,7 +239,9 @@ impl Walker<'_, '_> {
         let (Some(slot), Some(claim)) = (self.dispatch.slots[index], self.dispatch.claim(self.table, index)) else {
             return Ok(());
         };
-        let (field, cell, bit) = (&self.table.fields[index], message % BLOCK, 1 << (message % BLOCK));
+        let field = &self.table.fields[index];
+        let cell = message % BLOCK;
+        let bit = 1 << (message % BLOCK);
         if field.repeated {
             self.slots[slot].items.push(value);
             self.slots[slot].cells[cell] += 1;

@@ -17,8 +17,9 @@ struct Assembler<'b, 'a> {
 
 impl Batch<'_> {
     pub(super) fn assemble(&mut self, strings: StringBuffers) -> Step<DeviceArray> {
-        let (data_type, len, present) =
-            (DataType::Struct(self.plan.columns.clone()), self.spaces[ROWS].len, self.nodes[0].present);
+        let data_type = DataType::Struct(self.plan.columns.clone());
+        let len = self.spaces[ROWS].len;
+        let present = self.nodes[0].present;
         Assembler { batch: self, strings, zeros: None }.items(&data_type, len, present, Items::Messages(0))
     }
 }

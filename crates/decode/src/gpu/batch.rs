@@ -145,8 +145,8 @@ impl<'a> Batch<'a> {
         stream.copy(&arena, &decoder.device.constants)?;
         let status = Status { arena_used: decoder.device.constants.len() as u64, ..Status::default() };
         let status_buffer = stream.upload(&[status])?;
-        let (bad_rows, unsure_rows) =
-            (stream.zeroed(removal_bytes(input.rows))?, stream.zeroed(removal_bytes(input.rows))?);
+        let bad_rows = stream.zeroed(removal_bytes(input.rows))?;
+        let unsure_rows = stream.zeroed(removal_bytes(input.rows))?;
         let context = Context {
             input: Ptr::at(input.bytes.address() - u64::from(input.misalignment())),
             arena: arena.ptr(),
@@ -212,7 +212,8 @@ impl<'a> Batch<'a> {
             return Ok((Vec::new(), 0));
         }
         let bitmaps = self.stream.download_all([&self.bad_rows, &self.unsure_rows])?;
-        let (mut bad, mut judged) = (bitmaps[0].to_vec(), 0);
+        let mut bad = bitmaps[0].to_vec();
+        let mut judged = 0;
         for index in BitIndexIterator::new(&bitmaps[1], 0, self.input.rows) {
             judged += 1;
             let bytes = rows.on_host(self.stream)?.get(first + index).unwrap_or_default();

@@ -61,7 +61,8 @@ impl Batch<'_> {
         let mut removals = self.spread_removals()?;
         let mut removed = self.rank_removals(&removals)?;
         if self.plan.on_error == BadRows::Null {
-            (removals[ROWS].before, removed[ROWS]) = (Ptr::NULL, 0);
+            removals[ROWS].before = Ptr::NULL;
+            removed[ROWS] = 0;
         }
         let lens: Vec<usize> =
             self.spaces.iter().zip(&removed).map(|(space, &removed)| space.len - removed as usize).collect();
@@ -78,7 +79,8 @@ impl Batch<'_> {
 
         let mut jobs = Jobs::new(COMPACT_ITEMS);
         for (vector, (bytes, is_spans)) in self.vectors.iter_mut().zip(sizes) {
-            let (to, count) = (slabs[usize::from(is_spans)].take(bytes), self.spaces[vector.space].len);
+            let to = slabs[usize::from(is_spans)].take(bytes);
+            let count = self.spaces[vector.space].len;
             let (width, items, item_removal) = match vector.content {
                 Content::Fixed(1) => (1, count.div_ceil(32), Removal::default()),
                 Content::Fixed(bits) => (bits as u32, count, Removal::default()),
@@ -99,7 +101,9 @@ impl Batch<'_> {
             );
             vector.buffer = to;
         }
-        self.spaces.iter_mut().zip(lens).for_each(|(space, len)| space.len = len);
+        for (space, len) in self.spaces.iter_mut().zip(lens) {
+            space.len = len;
+        }
         // SAFETY: each new vector has room for what stays, and the old ones are in slabs that the batch holds.
         Ok(unsafe { self.stream.launch(&COMPACT, &0u64, &jobs) }?)
     }
@@ -115,7 +119,8 @@ impl Batch<'_> {
             let removal = Removal { bitmap: space.removed.as_ref().unwrap_or(&unmarked).ptr(), before: before.ptr() };
             let offsets = space.offsets.map(|offsets| &self.vectors[offsets]);
             if let Some(offsets) = offsets {
-                let (depth, words) = (depths[offsets.space], words(self.spaces[offsets.space].len));
+                let depth = depths[offsets.space];
+                let words = words(self.spaces[offsets.space].len);
                 jobs_by_depth.resize_with(jobs_by_depth.len().max(depth + 1), || Jobs::new(TILE));
                 let owners = removals[offsets.space].bitmap;
                 jobs_by_depth[depth].push(

@@ -161,9 +161,12 @@ fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Sta
         return Ok(Staged { rows: range.len(), bytes, first_byte: base as i64, layout, starts, sizes, validity: None });
     }
     let values = || range.clone().map(|row| rows.get(row).unwrap_or_default());
-    let (mut total, mut lowest, mut highest) = (0, usize::MAX, 0);
+    let mut total = 0;
+    let mut lowest = usize::MAX;
+    let mut highest = 0;
     for addresses in values().filter(|value| !value.is_empty()).map(<[u8]>::as_ptr_range) {
-        (lowest, highest) = (lowest.min(addresses.start as usize), highest.max(addresses.end as usize));
+        lowest = lowest.min(addresses.start as usize);
+        highest = highest.max(addresses.end as usize);
         total += addresses.end as usize - addresses.start as usize;
     }
     if total > LARGEST_REGION {
@@ -196,7 +199,8 @@ fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Sta
 }
 
 fn stage_device(stream: &Stream, array: &DeviceArray, range: Range<usize>) -> Step<Staged> {
-    let (first, rows) = (array.offset + range.start, range.len());
+    let first = array.offset + range.start;
+    let rows = range.len();
     let part =
         |buffer: usize, width: usize, count: usize| array.buffers[buffer].slice(first * width..(first + count) * width);
     let bytes = || match array.children.first() {
@@ -229,7 +233,8 @@ fn stage_device(stream: &Stream, array: &DeviceArray, range: Range<usize>) -> St
 
 /// The offsets and bytes of the values of `views`.
 fn gather_views(stream: &Stream, views: &DeviceBuffer, buffers: &[DeviceBuffer]) -> Step<(DeviceBuffer, DeviceBuffer)> {
-    let (count, total) = (views.len() / 16, stream.allocate(size_of::<u64>())?);
+    let count = views.len() / 16;
+    let total = stream.allocate(size_of::<u64>())?;
     // SAFETY: each view is four words, of which the first is its length.
     let tiles = unsafe { TileStarts::scan(stream, &[(views.ptr(), count)], Items::Words { stride: 4 }, total.ptr()) }?;
     let total = stream.download::<u64>(&total)?[0] as usize;
@@ -237,7 +242,8 @@ fn gather_views(stream: &Stream, views: &DeviceBuffer, buffers: &[DeviceBuffer])
         return Err(Stop::TooLarge);
     }
     let addresses = stream.upload(&buffers.iter().map(DeviceBuffer::address).collect::<Vec<_>>())?;
-    let (offsets, bytes) = (stream.allocate((count + 1) * size_of::<u32>())?, stream.allocate(total)?);
+    let offsets = stream.allocate((count + 1) * size_of::<u32>())?;
+    let bytes = stream.allocate(total)?;
     let job = ViewsJob {
         views: views.ptr(),
         buffers: addresses.ptr(),
@@ -255,7 +261,8 @@ impl Batch<'_> {
     /// Makes the root node, whose messages are the rows without their envelopes.
     pub(super) fn find_rows(&mut self) -> Step {
         let input = self.input;
-        let (span_bytes, bitmap_bytes) = (input.rows * size_of::<Span>(), vector_bytes(input.rows, 1));
+        let span_bytes = input.rows * size_of::<Span>();
+        let bitmap_bytes = vector_bytes(input.rows, 1);
         let spans = self.slab([span_bytes], false)?.take(span_bytes);
         let present = self.slab([bitmap_bytes], true)?.take(bitmap_bytes);
         let (header_bytes, index_count) = match &self.plan.header {

@@ -34,7 +34,8 @@ impl Batch<'_> {
             return Ok(());
         }
         self.wait([])?;
-        let (plan, used) = (self.plan, self.status.arena_used as usize);
+        let plan = self.plan;
+        let used = self.status.arena_used as usize;
         let vectors = columns.iter().flat_map(|column| [Some(column.spans), column.present]).flatten();
         let regions = [&self.input.bytes, &self.arena.slice(0..used)];
         let copies =
@@ -46,7 +47,9 @@ impl Batch<'_> {
             _ => &copies[1][(start - IN_ARENA) as usize..][..length as usize],
         };
 
-        let (mut next_copy, mut text, mut faults) = (2, Vec::new(), Jobs::new(1));
+        let mut next_copy = 2;
+        let mut text = Vec::new();
+        let mut faults = Jobs::new(1);
         for column in &columns {
             let mut spans: Vec<Span> =
                 bytemuck::pod_collect_to_vec(&copies[next_copy][..self.len_of(column.spans) * size_of::<Span>()]);

@@ -64,12 +64,15 @@ impl Batch<'_> {
         let mut slabs = [slab(Pool::Kept)?, slab(Pool::Zeroed)?, slab(Pool::Scratch)?];
         let records = self.stream.allocate(filled.len() * size_of::<Space>())?;
 
-        let (mut numbers, mut contents, mut spaces) = (Jobs::new(TILE), Jobs::new(TILE), Vec::new());
+        let mut numbers = Jobs::new(TILE);
+        let mut contents = Jobs::new(TILE);
+        let mut spaces = Vec::new();
         let spread_bits =
             self.spread_bits(filled.iter().map(|&at| self.spaces[self.nodes[lists[at].node].space].len).sum());
         for (&at, needs) in filled.iter().zip(needs) {
             let [offsets, items, dropped] = needs.map(|(pool, bytes)| slabs[pool as usize].take(bytes));
-            let (list, dropped) = (&lists[at], Some(dropped).filter(|bitmap| !bitmap.is_empty()));
+            let list = &lists[at];
+            let dropped = Some(dropped).filter(|bitmap| !bitmap.is_empty());
             let Node { table, depth, space: parent, spans, present, .. } = self.nodes[list.node];
             let IndexSpace { len, on_device: parent_record, .. } = self.spaces[parent];
             let layout = &self.decoder.rules.layouts[table];

@@ -40,7 +40,8 @@ impl Batch<'_> {
         }
         let slot_bytes = |entries: usize| 2 * entries * size_of::<u32>();
         let mut slots = self.slab(maps.iter().map(|map| slot_bytes(map.1)), true)?;
-        let (mut jobs, seed) = (Jobs::new(TILE), RandomState::new().hash_one(0));
+        let mut jobs = Jobs::new(TILE);
+        let seed = RandomState::new().hash_one(0);
         for (walked, count) in maps {
             let node = &self.nodes[walked.node];
             let key = self.decoder.rules.field(node.table, 0);

@@ -83,7 +83,8 @@ impl GpuDecoder {
         input: Range<usize>,
     ) -> Result<Decoded<DeviceArray>> {
         assert_eq!(staged.rows, input.len(), "other rows were staged");
-        let (constants, bytes) = (self.device.constants.len(), staged.bytes.len());
+        let constants = self.device.constants.len();
+        let bytes = staged.bytes.len();
         let mut arena = (constants + (64 << 10) + bytes / 256 * self.arena_share.load(Relaxed)).min(LARGEST_REGION);
         loop {
             match Batch::new(self, stream, staged, arena).and_then(|batch| batch.run(rows, input.clone())) {

@@ -173,14 +173,18 @@ impl Rules {
                 rules.enum_values.push(EnumValue { name, number: *number, unused: 0 });
             }
         }
-        plan.tables.iter().for_each(|table| rules.add_table(plan, table));
+        for table in &plan.tables {
+            rules.add_table(plan, table);
+        }
         rules
     }
 
     pub fn upload(&self, plan: &Plan, stream: &Stream) -> protolane_cuda::Result<DeviceRules> {
-        let (tables, fields, indexes) =
-            (stream.upload(&self.tables)?, stream.upload(&self.fields)?, stream.upload(&self.indexes)?);
-        let (enums, enum_values) = (stream.upload(&self.enums)?, stream.upload(&self.enum_values)?);
+        let tables = stream.upload(&self.tables)?;
+        let fields = stream.upload(&self.fields)?;
+        let indexes = stream.upload(&self.indexes)?;
+        let enums = stream.upload(&self.enums)?;
+        let enum_values = stream.upload(&self.enum_values)?;
         let context = Context {
             tables: tables.ptr(),
             fields: fields.ptr(),
@@ -223,7 +227,8 @@ impl Rules {
         }
         let fields = &self.fields[layout.first_rule..];
         let largest = fields.last().map_or(0, |field| field.number as usize);
-        let (first_lookup, lookup_count) = (self.indexes.len(), (largest + 1).min(4 * fields.len() + 128));
+        let first_lookup = self.indexes.len();
+        let lookup_count = (largest + 1).min(4 * fields.len() + 128);
         self.indexes.resize(first_lookup + lookup_count, NONE);
         for (position, field) in fields.iter().enumerate().filter(|(_, field)| (field.number as usize) < lookup_count) {
             self.indexes[first_lookup + field.number as usize] = position as u32;

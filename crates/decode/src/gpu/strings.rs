@@ -60,9 +60,11 @@ impl Batch<'_> {
             .map(|(&vector, total)| [(self.len_of(vector) + 1) * size_of::<u32>(), total as usize])
             .collect();
         let mut slab = self.slab(sizes.iter().flatten().copied(), false)?;
-        let (mut jobs, mut buffers) = (Jobs::new(1), StringBuffers::new());
+        let mut jobs = Jobs::new(1);
+        let mut buffers = StringBuffers::new();
         for (index, (vector, sizes)) in vectors.into_iter().zip(sizes).enumerate() {
-            let ([offsets, bytes], count) = (sizes.map(|bytes| slab.take(bytes)), self.len_of(vector));
+            let [offsets, bytes] = sizes.map(|bytes| slab.take(bytes));
+            let count = self.len_of(vector);
             let spans = self.vectors[vector].buffer.ptr();
             let tile_count = count.div_ceil(TILE as usize);
             let share_bits = (bytes.len() / tile_count / BLOCK_BYTES + 1).ilog2();

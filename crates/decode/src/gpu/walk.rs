@@ -55,7 +55,8 @@ impl Walked {
 
 impl Batch<'_> {
     pub(super) fn walk_level(&mut self, level: Range<NodeId>) -> Step {
-        let (plan, rules) = (self.plan, &self.decoder.rules);
+        let plan = self.plan;
+        let rules = &self.decoder.rules;
         let tables = || self.nodes[level.clone()].iter().map(|node| &plan.tables[node.table]);
         let field_count: usize = tables().map(|table| table.fields.len()).sum();
         let list_count = tables().flat_map(|table| table.columns()).filter(|(_, field, _)| field.repeated).count();
@@ -95,18 +96,22 @@ impl Batch<'_> {
 
     fn launch_walk(&mut self, level: Range<NodeId>, occupied: Ptr<u8>) -> Step<Vec<Walked>> {
         let sizes = self.nodes[level.clone()].iter().map(|node| {
-            let (len, layout) = (self.spaces[node.space].len, &self.decoder.rules.layouts[node.table]);
+            let len = self.spaces[node.space].len;
+            let layout = &self.decoder.rules.layouts[node.table];
             (vector_bytes(len, layout.kept_bits), vector_bytes(len, layout.scratch_bits))
         });
         let sizes: Vec<_> = sizes.collect();
         let mut kept = self.slab(sizes.iter().map(|size| size.0), true)?;
         let mut scratch = self.slab(sizes.iter().map(|size| size.1), true)?;
-        let (mut with_lists, mut without_lists) = (Jobs::new(WALK_THREADS), Jobs::new(WALK_THREADS));
+        let mut with_lists = Jobs::new(WALK_THREADS);
+        let mut without_lists = Jobs::new(WALK_THREADS);
         let spread_bits =
             self.spread_bits(self.nodes[level.clone()].iter().map(|node| self.spaces[node.space].len).sum());
-        let (mut all, mut first_occupied) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut first_occupied = 0;
         for (id, size) in level.zip(sizes) {
-            let (node, space) = (&self.nodes[id], &self.spaces[self.nodes[id].space]);
+            let node = &self.nodes[id];
+            let space = &self.spaces[self.nodes[id].space];
             let unit = vector_bytes(space.len, 1);
             let walked =
                 Walked { node: id, kept: kept.take(size.0), scratch: scratch.take(size.1), unit, first_occupied };

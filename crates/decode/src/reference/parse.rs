@@ -92,7 +92,8 @@ impl Context<'_> {
     }
 
     fn merge_bytes(&mut self, message: &mut Message, record: &Record, range: Range<usize>) -> Result<(), Fault> {
-        let (field, bytes) = (record.field, &record.row[range.clone()]);
+        let field = record.field;
+        let bytes = &record.row[range.clone()];
         let value = match (field.child, self.take_earlier(message, record)) {
             (Some(table), earlier) => {
                 let mut child =

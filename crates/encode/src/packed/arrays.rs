@@ -53,7 +53,8 @@ pub struct Blank<'a> {
 impl<'a> Blank<'a> {
     /// `measured` has the count of each array's bytes or items.
     pub fn new(node: &'a Node, len: usize, measured: &[Addresses]) -> Result<Self> {
-        let (count, is_large) = (measured[node.id].count as usize, is_large(&node.data_type));
+        let count = measured[node.id].count as usize;
+        let is_large = is_large(&node.data_type);
         if !is_large && count > i32::MAX as usize {
             return Err(EncodeError::Usage(
                 "the rows are too many for a column's 32-bit offsets; unpack fewer at a time".into(),
@@ -72,14 +73,19 @@ impl<'a> Blank<'a> {
     }
 
     pub fn point(&mut self, columns: &mut [Addresses]) {
-        let (validity, values) = (self.validity.as_mut_ptr() as u64, self.values.as_mut_ptr() as u64);
+        let validity = self.validity.as_mut_ptr() as u64;
+        let values = self.values.as_mut_ptr() as u64;
         columns[self.node.id] = Addresses { validity, values, offsets: self.lengths.as_mut_ptr() as u64, count: 0 };
-        self.children.iter_mut().for_each(|child| child.point(columns));
+        for child in &mut self.children {
+            child.point(columns);
+        }
     }
 
     /// Checks the text, too.
     pub fn finish(mut self) -> Result<ArrayData> {
-        (1..self.lengths.len()).for_each(|at| self.lengths[at] += self.lengths[at - 1]);
+        for at in 1..self.lengths.len() {
+            self.lengths[at] += self.lengths[at - 1];
+        }
         let offsets = || {
             if is_large(&self.node.data_type) {
                 Buffer::from_vec(self.lengths)

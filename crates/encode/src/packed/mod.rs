@@ -90,7 +90,9 @@ pub struct PackedRows {
 impl PackedRows {
     /// Generates the code.
     pub fn new(schema: SchemaRef, settings: Settings) -> Result<Self> {
-        let (mut arrays, mut module, most_fields) = (0, Module::default(), settings.limits.fields);
+        let mut arrays = 0;
+        let mut module = Module::default();
+        let most_fields = settings.limits.fields;
         let root = Node::new(&DataType::Struct(schema.fields().clone()), false, &mut arrays)?;
         let pack = pack::add(&mut module, &root, most_fields);
         let [measure, fill] = [false, true].map(|fills| unpack::add(&mut module, &root, fills, most_fields));

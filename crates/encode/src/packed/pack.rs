@@ -49,7 +49,8 @@ impl Packer<'_> {
     fn structure(&mut self, node: &Node) -> FunctionId {
         let optional: Vec<usize> =
             node.children.iter().filter(|child| child.is_optional).map(|child| child.id).collect();
-        let (items, mut parts) = (node.children.iter().map(|child| self.item(child)).collect::<Vec<_>>(), Vec::new());
+        let items = node.children.iter().map(|child| self.item(child)).collect::<Vec<_>>();
+        let mut parts = Vec::new();
         for ids in optional.chunks(self.most_fields.div_ceil(8).saturating_mul(8)) {
             parts.push(self.module.function("pack_missing", |b, [columns, index, out]| {
                 for (at, eight) in ids.chunks(8).enumerate() {
@@ -85,7 +86,8 @@ impl Packer<'_> {
             let (first, end) = Column(columns, node.id).extent(index);
             let out = b.var(b.call(item.put_length, &[end - first, out]));
             if item.node.is_optional {
-                let (missing, byte) = (out.get(), b.var(b.constant(U8, 0)));
+                let missing = out.get();
+                let byte = b.var(b.constant(U8, 0));
                 b.count_up(b.word(0), end - first, |at| {
                     let bit = (!Column(columns, item.node.id).validity().bit(first + at)).to(U8) << (at & 7).to(U8);
                     byte.set((at & 7).equals(0).select(bit, byte.get() | bit));
@@ -133,5 +135,7 @@ impl Item<'_> {
 /// `bytes` is a power of two.
 pub fn copy_fixed<'b>(to: Val<'b>, from: Val<'b>, bytes: usize) {
     let own = [U8, U16, U32, U64][bytes.min(8).ilog2() as usize];
-    (0..bytes as i32).step_by(8).for_each(|offset| to.store(own, offset, from.load(own, offset)));
+    for offset in (0..bytes as i32).step_by(8) {
+        to.store(own, offset, from.load(own, offset));
+    }
 }

@@ -22,7 +22,8 @@ fn codecs(table: &RecordBatch, rng: &mut Rng) -> Vec<PackedRows> {
 }
 
 fn assert_packs(table: &RecordBatch, rows: &[Vec<u8>], rng: &mut Rng) {
-    let (expected, start) = (LargeBinaryArray::from_iter_values(rows), rng.usize(0..rows.len()));
+    let expected = LargeBinaryArray::from_iter_values(rows);
+    let start = rng.usize(0..rows.len());
     for codec in codecs(table, rng) {
         assert_eq!(codec.pack(table).unwrap(), expected);
         assert_eq!(
@@ -54,7 +55,8 @@ fn all_missing_patterns_of_up_to_ten_fields_keep_every_bit() {
 
 /// A column of JSON values. A type is a name, `["array", item]`, `["dict", key, value]` or an object of fields.
 fn column(kind: &Value, values: &[&Value]) -> ArrayRef {
-    let (each, nulls) = (values.iter(), Some(values.iter().map(|value| !value.is_null()).collect::<NullBuffer>()));
+    let each = values.iter();
+    let nulls = Some(values.iter().map(|value| !value.is_null()).collect::<NullBuffer>());
     let field =
         |name: &str, array: &ArrayRef, nullable| Arc::new(Field::new(name, array.data_type().clone(), nullable));
     match (kind, kind.as_str().unwrap_or_default()) {
@@ -103,14 +105,18 @@ fn vectors() -> Vec<(RecordBatch, Vec<Vec<u8>>)> {
 
 #[test]
 fn rows_have_the_bytes_that_hail_gives_them() {
-    let (vectors, mut rng) = (vectors(), Rng::with_seed(1));
+    let vectors = vectors();
+    let mut rng = Rng::with_seed(1);
     assert!(vectors.len() >= 8);
-    vectors.iter().for_each(|(table, rows)| assert_packs(table, rows, &mut rng));
+    for (table, rows) in &vectors {
+        assert_packs(table, rows, &mut rng);
+    }
 }
 
 #[test]
 fn damaged_rows_are_refused_or_read_alike() {
-    let (mut rng, mut refused) = (Rng::with_seed(1), 0);
+    let mut rng = Rng::with_seed(1);
+    let mut refused = 0;
     for (table, rows) in vectors().into_iter().take(8) {
         let codecs = codecs(&table, &mut rng);
         for row in &rows {
@@ -119,10 +125,9 @@ fn damaged_rows_are_refused_or_read_alike() {
             for _ in 0..30 {
                 let mut row = row.clone();
                 let at = rng.usize(0..row.len());
-                row[at..]
-                    .iter_mut()
-                    .take(rng.usize(1..7))
-                    .for_each(|byte| *byte = rng.choice([0, 0xff, *byte ^ 1]).unwrap());
+                for byte in row[at..].iter_mut().take(rng.usize(1..7)) {
+                    *byte = rng.choice([0, 0xff, *byte ^ 1]).unwrap();
+                }
                 let outcomes: Vec<_> =
                     codecs.iter().map(|codec| codec.unpack(&BinaryArray::from_vec(vec![&row])).ok()).collect();
                 assert!(outcomes.iter().all(|outcome| *outcome == outcomes[0]));

@@ -18,7 +18,9 @@ const LENGTH: i32 = offset_of!(Addresses, count) as i32;
 
 pub fn add(module: &mut Module, root: &Node, fills: bool, most_fields: usize) -> FunctionId {
     let read_length = module.function("read_length", |b, [columns, start, end]| {
-        let (length, at, shift) = (b.var(b.word(0)), b.var(start), b.var(b.word(0)));
+        let length = b.var(b.word(0));
+        let at = b.var(start);
+        let shift = b.var(b.word(0));
         b.repeat(|| {
             let byte = b.var(b.word(0));
             b.when(at.get().less(end), || byte.set(at.get().read(U8, 0)));
@@ -64,14 +66,14 @@ impl Unpacker<'_> {
     }
 
     fn structure(&mut self, node: &Node) -> FunctionId {
-        let (fields, rules) = (
-            node.fields().into_iter().map(|(field, bit)| (field, bit, self.nested(field))).collect::<Vec<_>>(),
-            self.rules,
-        );
+        let fields = node.fields().into_iter().map(|(field, bit)| (field, bit, self.nested(field))).collect::<Vec<_>>();
+        let rules = self.rules;
         let add_part = |part: &[(&Node, Option<usize>, Option<FunctionId>)]| {
             self.module.function("unpack_fields", |b, [columns, index, start, end, missing]| {
                 // A byte of missing bits is loaded once, and lives across the code of up to eight fields.
-                let (reader, at, mut byte) = (Reader { b, rules, columns, end }, b.var(start), None);
+                let reader = Reader { b, rules, columns, end };
+                let at = b.var(start);
+                let mut byte = None;
                 for &(field, bit, nested) in part {
                     let take = || at.set(reader.value(field, nested, index, at.get()));
                     let Some(bit) = bit else {
@@ -98,14 +100,16 @@ impl Unpacker<'_> {
     }
 
     fn list(&mut self, node: &Node) -> FunctionId {
-        let (item, nested, rules) = (&node.children[0], self.nested(&node.children[0]), self.rules);
+        let item = &node.children[0];
+        let nested = self.nested(&node.children[0]);
+        let rules = self.rules;
         self.module.function("unpack_list", |b, [columns, index, start, end]| {
             let reader = Reader { b, rules, columns, end };
             let (missing, length) = reader.length(start);
             // Each item takes at least a bit if it is optional, and a byte if it is not.
             reader.take(missing, if item.is_optional { (length + 7) >> 3 } else { length }, |after| {
-                let (first, at) =
-                    (reader.grow(node, index, length), b.var(if item.is_optional { after } else { missing }));
+                let first = reader.grow(node, index, length);
+                let at = b.var(if item.is_optional { after } else { missing });
                 b.count_up(b.word(0), length, |place| {
                     let take = || at.set(reader.value(item, nested, first + place, at.get()));
                     if item.is_optional { b.when(!missing.bit(place), take) } else { take() }
@@ -131,7 +135,8 @@ impl<'b> Reader<'b> {
 
     /// Gives a string or a list its bytes or items, and returns how many there were before.
     fn grow(self, node: &Node, index: Val<'b>, length: Val<'b>) -> Val<'b> {
-        let (column, count) = (Column(self.columns, node.id), offset_of!(Addresses, count));
+        let column = Column(self.columns, node.id);
+        let count = offset_of!(Addresses, count);
         let before = self.columns.load(U64, column.field(count));
         self.columns.store(U64, column.field(count), before + length);
         if self.rules.fills {
@@ -141,7 +146,8 @@ impl<'b> Reader<'b> {
     }
 
     fn value(self, node: &Node, nested: Option<FunctionId>, index: Val<'b>, start: Val<'b>) -> Val<'b> {
-        let (b, column) = (self.b, Column(self.columns, node.id));
+        let b = self.b;
+        let column = Column(self.columns, node.id);
         let set_bit = |bitmap: Val<'b>, bit: Val<'b>| {
             let place = bitmap + (index >> 3);
             place.store(U8, 0, place.load(U8, 0) | bit.to(U8) << (index & 7).to(U8));

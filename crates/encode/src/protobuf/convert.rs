@@ -97,7 +97,8 @@ struct Source<'a> {
 impl Source<'_> {
     /// Refuses each value that is not null and `is_misfit`. `cause` is given its text.
     fn refuse(&mut self, is_misfit: impl Fn(usize) -> bool, cause: impl FnOnce(String) -> String) {
-        let (nulls, live) = (self.column.nulls(), &self.check.live);
+        let nulls = self.column.nulls();
+        let live = &self.check.live;
         let marked = BooleanBuffer::collect_bool(self.column.len(), |at| {
             nulls.is_none_or(|nulls| nulls.is_valid(at)) && live.value(at) && is_misfit(at)
         });
@@ -107,18 +108,22 @@ impl Source<'_> {
 
     /// Floats are rounded to a narrower float. Anything else must keep its value.
     fn number(&mut self, wanted: &DataType) -> Result<ArrayRef> {
-        let (own, converted, kind) = (self.column.data_type(), cast(self.column, wanted)?, kind_name(self.field));
+        let own = self.column.data_type();
+        let converted = cast(self.column, wanted)?;
+        let kind = kind_name(self.field);
         let cause = |text| format!("{text} does not fit {kind}");
         if own == wanted {
             return Ok(converted);
         } else if (own, wanted) == (&DataType::Float64, &DataType::Float32) {
-            let (wide, narrow) = (self.column.as_primitive::<Float64Type>(), converted.as_primitive::<Float32Type>());
+            let wide = self.column.as_primitive::<Float64Type>();
+            let narrow = converted.as_primitive::<Float32Type>();
             self.refuse(|at| wide.value(at).is_finite() && !narrow.value(at).is_finite(), cause);
         } else if own.is_integer() && wanted.is_integer() || own.is_floating() && wanted.is_floating() {
             self.refuse(|at| converted.is_null(at), cause);
         } else {
-            let (before, after, width) =
-                (self.column.to_data(), cast(&converted, own)?.to_data(), own.primitive_width().unwrap_or(0));
+            let before = self.column.to_data();
+            let after = cast(&converted, own)?.to_data();
+            let width = own.primitive_width().unwrap_or(0);
             // Zero is held exactly, whatever its sign.
             let is_zero = |bytes: &[u8]| {
                 own.is_floating()
@@ -139,7 +144,8 @@ impl Source<'_> {
         } else {
             self.number(&DataType::Int32)?
         };
-        let (listed, is_closed) = (numbers.as_primitive::<Int32Type>(), self.field.closed);
+        let listed = numbers.as_primitive::<Int32Type>();
+        let is_closed = self.field.closed;
         if is_closed || listed.null_count() > self.column.null_count() {
             let is_misfit = |at| listed.is_null(at) || (is_closed && enumeration.find(listed.value(at)).is_none());
             self.refuse(is_misfit, |text| format!("`{text}` is not a value of {}", enumeration.name));
@@ -148,7 +154,8 @@ impl Source<'_> {
     }
 
     fn message(&mut self, plan: &Plan, id: TableId) -> Result<ArrayRef> {
-        let (table, nulls) = (&plan.tables[id], self.column.nulls().cloned());
+        let table = &plan.tables[id];
+        let nulls = self.column.nulls().cloned();
         let is_duration = table.name.ends_with("Duration");
         let bytes = match (self.column.data_type(), table.shape) {
             (DataType::Struct(_), _) => return Ok(self.column.clone()),

@@ -41,8 +41,8 @@ pub fn module(members: &[Member], most_fields: usize) -> (Module, FunctionId) {
 fn put_varint<'b>(b: &'b Builder<'b>, [value, end]: [Val<'b>; 2]) -> Val<'b> {
     let fours = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
     let pairs = fours & 0x0000_3fff_0000_3fff | (fours & 0x0fff_c000_0fff_c000) << 2;
-    let (groups, start) =
-        (pairs & 0x007f_007f_007f_007f | (pairs & 0x3f80_3f80_3f80_3f80) << 1 | CONTINUES, b.var(end));
+    let groups = pairs & 0x007f_007f_007f_007f | (pairs & 0x3f80_3f80_3f80_3f80) << 1 | CONTINUES;
+    let start = b.var(end);
     let short = || {
         // Multiplying by 37/256 divides these small numbers by 7.
         let size = ((b.word(70) - (value | 1).unary(Unary::LeadingZeros)) * 37) >> 8;
@@ -61,7 +61,8 @@ fn put_varint<'b>(b: &'b Builder<'b>, [value, end]: [Val<'b>; 2]) -> Val<'b> {
 
 /// Writes a length, and the bytes from `first` to `end` of `data`.
 fn put_string<'b>(b: &'b Builder<'b>, [data, first, end, out]: [Val<'b>; 4], put_varint: FunctionId) -> Val<'b> {
-    let (length, start) = (end - first, b.var(out));
+    let length = end - first;
+    let start = b.var(out);
     let short = || {
         for offset in (8..=SHORT_BYTES as i32).step_by(8) {
             out.store(U64, -offset, (data + end).load(U64, -offset));
@@ -91,7 +92,8 @@ impl<'m> Generator<'m> {
         if let Some(&function) = self.messages.get(members) {
             return function;
         }
-        let (mut fields, mut next) = (Vec::new(), 0);
+        let mut fields = Vec::new();
+        let mut next = 0;
         for member in members {
             fields.push((member, next, member.members.as_ref().map(|members| self.message(members))));
             next += member.arrays();
@@ -129,8 +131,9 @@ struct Field<'b, 'm> {
 
 impl<'b> Field<'b, '_> {
     fn write(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
-        let (b, is_implicit, mut is_written) =
-            (self.b, self.member.presence == Presence::Implicit, column.validity().bit(index));
+        let b = self.b;
+        let is_implicit = self.member.presence == Presence::Implicit;
+        let mut is_written = column.validity().bit(index);
         let is_usual = is_implicit || self.member.presence == Presence::Explicit;
         if is_usual && self.member.kind.is_packable() {
             // A number or a string is written whether it is wanted or not, which costs less than a branch that cannot be predicted.
@@ -159,7 +162,9 @@ impl<'b> Field<'b, '_> {
     }
 
     fn list(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
-        let ((first, end), items, start) = (column.extent(index), Column(column.0, column.1 + 1), self.b.var(out));
+        let (first, end) = column.extent(index);
+        let items = Column(column.0, column.1 + 1);
+        let start = self.b.var(out);
         if self.member.presence == Presence::List {
             self.b.count_down(first, end, |item| start.set(self.record(items, item, start.get())));
             return start.get();

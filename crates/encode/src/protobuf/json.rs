@@ -13,7 +13,8 @@ pub fn to_wire(text: &str, message: &str) -> Option<Vec<u8>> {
 }
 
 fn delimited(number: u8, payload: &[u8]) -> Vec<u8> {
-    let (mut record, mut length) = (vec![number << 3 | 2], payload.len());
+    let mut record = vec![number << 3 | 2];
+    let mut length = payload.len();
     while length >= 0x80 {
         record.push(length as u8 | 0x80);
         length >>= 7;

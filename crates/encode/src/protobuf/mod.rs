@@ -77,8 +77,11 @@ impl Encoder {
     pub fn encode(&self, batch: &RecordBatch) -> Result<LargeBinaryArray> {
         let binder = Binder { plan: &self.plan, ignores_extra_columns: self.ignores_extra_columns };
         let (members, bound) = binder.rows(&StructArray::from(batch.clone()))?;
-        let (code, mut arrays) = (self.program(members)?, Vec::new());
-        bound.iter().for_each(|column| column.flatten(&mut arrays));
+        let code = self.program(members)?;
+        let mut arrays = Vec::new();
+        for column in &bound {
+            column.flatten(&mut arrays);
+        }
         let table = Table::new(&arrays);
         let most_bytes = |rows: &Range<usize>| {
             generate::OVERHANG + bound.iter().map(|column| column.most_bytes(rows)).sum::<usize>()

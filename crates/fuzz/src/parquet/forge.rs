@@ -59,11 +59,14 @@ impl Forge {
     /// `file` must be uncompressed, and have no page without values.
     pub fn new(file: Bytes) -> Self {
         let (metadata, _, records) = unseal(&file);
-        let (reader, mut rest, mut pages) = (SerializedFileReader::new(file).unwrap(), &records[1..], Vec::new());
+        let reader = SerializedFileReader::new(file).unwrap();
+        let mut rest = &records[1..];
+        let mut pages = Vec::new();
         for (column, leaf) in metadata.file_metadata().schema_descr().columns().iter().enumerate() {
             for page in reader.get_row_group(0).unwrap().get_column_page_reader(column).unwrap().map(Result::unwrap) {
                 // In the index, the size of its header takes the byte before its checksum, and those of its tiles follow.
-                let (mut body, mut tiles) = (&page.buffer()[..], Vec::new());
+                let mut body = &page.buffer()[..];
+                let mut tiles = Vec::new();
                 let checksum = crc32fast::hash(body).to_le_bytes();
                 let at = rest.windows(4).position(|bytes| bytes == checksum).unwrap();
                 let counts = rest.split_off(..at + 4).unwrap()[..at - 1].to_vec();
@@ -84,16 +87,20 @@ impl Forge {
     pub fn file(&self, pages: &[Page], fragment_bytes: usize) -> Bytes {
         let schema = self.metadata.file_metadata().schema_descr().root_schema_ptr();
         let mut writer = SerializedFileWriter::new(Vec::new(), schema, WriterProperties::default().into()).unwrap();
-        let (mut group, mut records) = (writer.next_row_group().unwrap(), varint(fragment_bytes as u64));
-        let (footer, indexes) = (self.metadata.row_group(0), self.metadata.page_index_for_row_group(0));
+        let mut group = writer.next_row_group().unwrap();
+        let mut records = varint(fragment_bytes as u64);
+        let footer = self.metadata.row_group(0);
+        let indexes = self.metadata.page_index_for_row_group(0);
         for (column, chunk) in footer.columns().iter().enumerate() {
-            let (mut bytes, mut offsets) = (Vec::new(), indexes.offset_index(column).unwrap().clone());
+            let mut bytes = Vec::new();
+            let mut offsets = indexes.offset_index(column).unwrap().clone();
             let mut places = offsets.page_locations.iter_mut();
             for page in pages.iter().filter(|page| page.column == column) {
                 let start = bytes.len();
                 page.write(fragment_bytes > 0, &mut bytes, &mut records);
                 if let Some(place) = page.encoding.and_then(|_| places.next()) {
-                    (place.offset, place.compressed_page_size) = (start as i64, (bytes.len() - start) as i32);
+                    place.offset = start as i64;
+                    place.compressed_page_size = (bytes.len() - start) as i32;
                 }
             }
             let codec = if fragment_bytes > 0 { CompressionCodec::SNAPPY } else { CompressionCodec::UNCOMPRESSED };
@@ -115,7 +122,9 @@ impl Forge {
         group.close().unwrap();
         let (stored, pairs) = seal(&records, writer.bytes_written(), &self.metadata);
         writer.write_all(&stored).unwrap();
-        pairs.into_iter().for_each(|pair| writer.append_key_value_metadata(pair));
+        for pair in pairs {
+            writer.append_key_value_metadata(pair);
+        }
         writer.into_inner().unwrap().into()
     }
 }
@@ -124,7 +133,8 @@ impl Forge {
 fn level_sections(tiles: &[Vec<u8>], count: usize) -> Vec<Range<usize>> {
     let mut end = 0;
     let section = |_| {
-        let (start, mut left) = (end, 4 + u32::from_le_bytes(*tiles[end].first_chunk().unwrap()) as usize);
+        let start = end;
+        let mut left = 4 + u32::from_le_bytes(*tiles[end].first_chunk().unwrap()) as usize;
         while left > 0 {
             left -= tiles[end].len();
             end += 1;

@@ -34,7 +34,8 @@ pub struct Index(Vec<File>, Stream);
 
 impl Index {
     pub fn new(stream: Stream) -> Self {
-        let (columns, mut files) = (tables::columns(60), Vec::new());
+        let columns = tables::columns(60);
+        let mut files = Vec::new();
         // The `parquet` crate writes this type, so the index does not describe it.
         let foreign = arrow_array::FixedSizeBinaryArray::try_from_iter((0..60).map(|row| [row; 3])).unwrap();
         let mixed = [columns[3].clone(), Arc::new(foreign), columns[1].clone()];
@@ -72,7 +73,8 @@ impl Target for Index {
     fn seeds(&self) -> Vec<Vec<u8>> {
         let seeds = self.0.iter().enumerate().flat_map(|(number, file)| {
             // The offset index starts with the id of a list, so this change leaves it as it is.
-            let (no_change, no_move) = (&[0, 0, 0x19][..], &[5, 1, 0][..]);
+            let no_change = &[0, 0, 0x19][..];
+            let no_move = &[5, 1, 0][..];
             let inputs: [(u8, &[&[u8]]); 4] =
                 [(0, &[&file.records]), (1, &[&[], no_move]), (2, &[&[], no_move]), (5, &[&[], &[], no_change])];
             inputs.map(|(request, parts)| [vec![number as u8, request], parts.join(&SEPARATOR[..])].concat())
@@ -82,7 +84,9 @@ impl Target for Index {
 
     fn run(&self, input: &[u8]) -> bool {
         let [file, request, rest @ ..] = input else { return false };
-        let (own, request, parts) = (pick(&self.0, *file), readers::request(*request), parts(rest));
+        let own = pick(&self.0, *file);
+        let request = readers::request(*request);
+        let parts = parts(rest);
         let [moves, changes] = [1, 2].map(|part| parts.get(part).map_or(&[][..], |part| part.as_chunks().0));
         let mut records = if parts[0].is_empty() { &own.records } else { parts[0] }.to_vec();
         for &[place, distance, amount] in moves {

@@ -58,7 +58,9 @@ impl Target for Pages {
         let mut pages = forge.pages.clone();
         let tiles: Vec<_> = pages.iter_mut().flat_map(|page| &mut page.tiles).collect();
         let first = usize::from(first) % tiles.len();
-        tiles.into_iter().skip(first).zip(parts(rest)).for_each(|(tile, part)| *tile = part.to_vec());
+        for (tile, part) in tiles.into_iter().skip(first).zip(parts(rest)) {
+            *tile = part.to_vec();
+        }
         for page in pages.iter_mut().filter(|_| request & KEEPS_LENGTHS == 0) {
             for section in &page.levels {
                 let size = page.tiles[section.clone()].iter().map(Vec::len).sum::<usize>() as u32;
@@ -74,7 +76,8 @@ impl Target for Pages {
         let Some(file) = readers::open(&file) else { return false };
         let request = readers::request(request);
         let Ok(plan) = Plan::new(&file, &request).map(Arc::new) else { return false };
-        let (rows, expected) = (readers::on_gpu(&plan, &self.stream), readers::on_host(&plan));
+        let rows = readers::on_gpu(&plan, &self.stream);
+        let expected = readers::on_host(&plan);
         let Some(rows) = rows else { return false };
         if pages.iter().zip(&forge.pages).any(|(page, whole)| page.redundant_tiles() != whole.redundant_tiles()) {
             return true;

@@ -56,7 +56,8 @@ fn claimed_size(mut elements: &[u8]) -> usize {
             1 => (4 + high % 8, 1),
             kind => (high + 1, if kind == 2 { 2 } else { 4 }),
         };
-        (made, elements) = (made + length, rest.get(size..).unwrap_or_default());
+        made = made + length;
+        elements = rest.get(size..).unwrap_or_default();
     }
     made
 }
@@ -94,7 +95,8 @@ impl Target for Snappy {
 
     fn run(&self, input: &[u8]) -> bool {
         let &[layout, flags, ref rest @ ..] = input else { return false };
-        let (&(ref forge, size, fragment_bytes), mut rest) = (pick(&self.0, layout), rest);
+        let &(ref forge, size, fragment_bytes) = pick(&self.0, layout);
+        let mut rest = rest;
         let mut length = varint(size as u64);
         if flags & HAS_LENGTH != 0 {
             let Some(own) = rest.split_off(..length.len()) else { return false };

@@ -36,7 +36,8 @@ pub fn columns(rows: usize) -> Vec<ArrayRef> {
         maker.keyed_numbers(rows),
         maker.list(rows, |maker, len| maker.list(len, Maker::deltas)),
         maker.list(rows, |maker, len| {
-            let (a, b) = (maker.keyed_text(len), maker.list(len, Maker::floats));
+            let a = maker.keyed_text(len);
+            let b = maker.list(len, Maker::floats);
             let fields = vec![field("a", &a), field("b", &b)];
             Arc::new(StructArray::new(fields.into(), vec![a, b], maker.nulls(len)))
         }),

@@ -55,7 +55,8 @@ impl Leaf<'_> {
     }
 
     pub fn encode<T: Value>(&self, values: &[T]) -> Result<Chunk> {
-        let (physical, pages) = (self.physical, 0..self.cuts.pages());
+        let physical = self.physical;
+        let pages = 0..self.cuts.pages();
         let string_bytes =
             |ends: &[usize]| values[ends[0]..ends[1]].iter().map(|value| value.string_bytes() as u64).sum();
         let growth: Vec<u64> = match physical {
@@ -87,7 +88,8 @@ impl Leaf<'_> {
             sample,
             dictionary.as_ref().map(|dictionary| (dictionary.plain_bytes, &key_facts[..])),
         );
-        let (mut finished, mut keys) = (Vec::new(), &[][..]);
+        let mut finished = Vec::new();
+        let mut keys = &[][..];
         if let (Method::Dictionary { by_frequency }, Some(dictionary)) = (method, &mut dictionary) {
             if by_frequency {
                 dictionary.renumber();
@@ -102,7 +104,8 @@ impl Leaf<'_> {
             keys = &dictionary.keys;
         }
         finished.par_extend(pages.into_par_iter().map_init(Body::default, |body, page| {
-            let (entries, own) = (self.range(self.entries_before, page), self.range(&self.values_before, page));
+            let entries = self.range(self.entries_before, page);
+            let own = self.range(&self.values_before, page);
             body.bytes.clear();
             packing::levels(&self.rep[entries.clone()], self.node.rep, body);
             packing::levels(&self.def[entries.clone()], self.node.def, body);

@@ -39,8 +39,8 @@ impl<T: Value> Interner<T> {
 }
 
 pub fn sample<T: Value>(values: &[T], physical: Physical) -> Sample {
-    let (mut sample, mut seen) =
-        (Sample::default(), Interner::with_capacity(values.len().min((SAMPLE_RUNS * SAMPLE_RUN) as usize)));
+    let mut sample = Sample::default();
+    let mut seen = Interner::with_capacity(values.len().min((SAMPLE_RUNS * SAMPLE_RUN) as usize));
     for run in (0..SAMPLE_RUNS).map(|run| &values[sample_run(run, values.len())]) {
         sample.values += run.len() as u32;
         run.iter().for_each(|&value| sample.distinct = sample.distinct.max(seen.key(value) + 1));
@@ -72,7 +72,8 @@ impl<T: Value> Dictionary<T> {
     pub fn build(values: &[T], physical: Physical, sample: Sample) -> Option<Self> {
         const CHECK_EVERY: usize = 4096;
         let mut interner = Interner::with_capacity(values.len().min(8 * sample.distinct as usize));
-        let (mut keys, mut plain_bytes) = (Vec::with_capacity(values.len()), 0);
+        let mut keys = Vec::with_capacity(values.len());
+        let mut plain_bytes = 0;
         for run in values.chunks(CHECK_EVERY) {
             let before = interner.entries.len();
             keys.extend(run.iter().map(|&value| interner.key(value)));
@@ -88,7 +89,8 @@ impl<T: Value> Dictionary<T> {
     /// The facts of a page's `keys`, and its distinct values. `marks` is a scratch flag for each entry, all clear.
     pub fn survey(&self, keys: &[u32], marks: &mut [bool]) -> (KeyFacts, Vec<T>) {
         keys.iter().for_each(|&key| marks[key as usize] = true);
-        let (mut distinct, mut count) = (vec![0; keys.len().min(marks.len()) + 1], 0);
+        let mut distinct = vec![0; keys.len().min(marks.len()) + 1];
+        let mut count = 0;
         let mut collect = |key: u32| {
             distinct[count] = key;
             count += usize::from(std::mem::take(&mut marks[key as usize]));
@@ -105,7 +107,8 @@ impl<T: Value> Dictionary<T> {
             facts.largest_by_frequency = facts.largest_by_frequency.max(self.ranks[key as usize]);
             self.entries[key as usize]
         });
-        let (values, mut before) = (values.collect(), u32::MAX);
+        let values = values.collect();
+        let mut before = u32::MAX;
         let mut add_group = |group: &[u32]| {
             let is_mixed = group.iter().fold(0, |bits, key| bits | (key ^ group[0])) != 0;
             facts.mixed_groups += u32::from(is_mixed);

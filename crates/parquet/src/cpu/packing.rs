@@ -36,7 +36,8 @@ pub fn plain<T: Value>(values: &[T], physical: Physical, body: &mut Body) {
 /// Appends `values` in groups of eight, the last filled with zeros.
 #[inline]
 pub fn pack<T: Copy + Into<u64>>(values: &[T], width: u32, out: &mut Vec<u8>) {
-    let (start, size) = (out.len(), values.len().div_ceil(8) * width as usize);
+    let start = out.len();
+    let size = values.len().div_ceil(8) * width as usize;
     // Whole words are stored, and the next one overwrites the excess.
     out.resize(start + size + 24, 0);
     let bytes = &mut out[start..];
@@ -51,7 +52,9 @@ pub fn pack<T: Copy + Into<u64>>(values: &[T], width: u32, out: &mut Vec<u8>) {
         let (low, high) = rest.split_at(rest.len().min(4));
         put(groups.len(), join(low), join(high));
     } else {
-        let (mut pending, mut bits, mut at) = (0u128, 0, 0);
+        let mut pending = 0u128;
+        let mut bits = 0;
+        let mut at = 0;
         for &value in values {
             pending |= u128::from(value.into()) << (bits % 8);
             bytes[at..at + 16].copy_from_slice(&pending.to_le_bytes());
@@ -121,14 +124,17 @@ fn delta_blocks<T: Value>(values: &[T], out: &mut Vec<u8>) {
     const BLOCK: usize = DELTA_BLOCK as usize;
     for start in (1..values.len()).step_by(BLOCK) {
         let pairs = values[start - 1..values.len().min(start + BLOCK)].windows(2);
-        let (mut block, count, mut least) = ([0u64; BLOCK], pairs.len(), i64::MAX);
+        let mut block = [0u64; BLOCK];
+        let count = pairs.len();
+        let mut least = i64::MAX;
         for (delta, pair) in block.iter_mut().zip(pairs) {
             *delta = pair[1].delta(pair[0]) as u64;
             least = least.min(*delta as i64);
         }
         block[..count].iter_mut().for_each(|delta| *delta = delta.wrapping_sub(least as u64));
         put_zigzag(least, out);
-        let (miniblocks, widths_at) = (block.as_chunks::<{ MINIBLOCK as usize }>().0, out.len());
+        let miniblocks = block.as_chunks::<{ MINIBLOCK as usize }>().0;
+        let widths_at = out.len();
         out.extend(
             miniblocks.iter().map(|miniblock| bit_width(miniblock.iter().fold(0, |bits, delta| bits | delta)) as u8),
         );

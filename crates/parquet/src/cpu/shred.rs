@@ -133,12 +133,14 @@ impl<'a> Space<'a> {
             return Cow::Borrowed(if items.is_empty() { &self.def } else { items });
         }
         if count_of(items[0], items) == items.len() {
-            let (item_def, level) = (self.item_def, items[0]);
+            let item_def = self.item_def;
+            let level = items[0];
             return self.def.iter().map(|&def| if def == item_def { level } else { def }).collect();
         }
         let mut next = 0;
         let levels = self.def.iter().map(|&def| {
-            let (is_item, item) = (def == self.item_def, items[next.min(items.len() - 1)]);
+            let is_item = def == self.item_def;
+            let item = items[next.min(items.len() - 1)];
             next += usize::from(is_item);
             std::hint::select_unpredictable(is_item, item, def)
         });
@@ -147,10 +149,12 @@ impl<'a> Space<'a> {
 
     /// The space of the items of the list `id`, whose own definition levels are `levels`.
     fn expand(&self, id: NodeId, node: &Node, levels: &[u8]) -> Space<'a> {
-        let (mut lengths, mut ranges) = (Vec::with_capacity(levels.len() + 1), Vec::new());
+        let mut lengths = Vec::with_capacity(levels.len() + 1);
+        let mut ranges = Vec::new();
         for Part { batch, rows } in &self.ranges {
             let offsets = &batch[id].offsets()[rows.start..rows.end + 1];
-            let (levels, mut start) = (&levels[lengths.len()..], offsets[0] as usize);
+            let levels = &levels[lengths.len()..];
+            let mut start = offsets[0] as usize;
             lengths.extend(offsets.windows(2).zip(levels).map(|(ends, &level)| {
                 // A null may still have items, which are not written.
                 if (level != node.def) & (ends[0] != ends[1]) {
@@ -165,9 +169,13 @@ impl<'a> Space<'a> {
         let entries = self.def.len() + lengths.iter().map(|&length| length.saturating_sub(1) as usize).sum::<usize>();
         lengths.push(0);
         let item_def = node.def + 1;
-        let (mut rep, mut def) = (vec![node.rep + 1; entries], vec![item_def; entries]);
+        let mut rep = vec![node.rep + 1; entries];
+        let mut def = vec![item_def; entries];
         let (mut entries_before, mut items_before) = (vec![0], vec![0]);
-        let (owners, mut owner, mut entry, mut item) = (self.entry_levels(levels), 0, 0, 0);
+        let owners = self.entry_levels(levels);
+        let mut owner = 0;
+        let mut entry = 0;
+        let mut item = 0;
         for interval in self.entries_before.windows(2) {
             for at in interval[0]..interval[1] {
                 let is_item = self.def[at] == self.item_def;
@@ -214,7 +222,10 @@ impl<'a> Gather<'_, 'a> {
             return values;
         }
         // Every value is stored, and the next one overwrites it if it was null.
-        let (mut values, mut kept, mut levels, def) = (vec![T::default(); self.count + 1], 0, self.levels, self.def);
+        let mut values = vec![T::default(); self.count + 1];
+        let mut kept = 0;
+        let mut levels = self.levels;
+        let def = self.def;
         for run in runs {
             let own;
             (own, levels) = levels.split_at(run.len());

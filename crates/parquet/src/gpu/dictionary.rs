@@ -78,7 +78,8 @@ impl Group<'_> {
             .collect();
         let mut dictionaries = vec![None; leaves.len()];
         for (&at, (job, tally)) in tried.iter().zip(self.insert(tried.iter().map(|&at| &leaves[at]))?) {
-            let (entries, physical) = (tally.entries as usize, leaves[at].physical);
+            let entries = tally.entries as usize;
+            let physical = leaves[at].physical;
             let plain_bytes = physical.plain_bytes(entries, tally.string_bytes as usize);
             let fits = entries <= MOST_ENTRIES as usize && plain_bytes <= MOST_DICTIONARY_BYTES;
             dictionaries[at] = fits.then_some(Dictionary { job, entries, plain_bytes });
@@ -88,7 +89,8 @@ impl Group<'_> {
     }
 
     fn sample(&mut self, leaves: &[Leaf]) -> Result<Vec<Sample>> {
-        let (samples, mut jobs) = (self.stream.zeroed(leaves.len() * size_of::<Sample>())?, Jobs::new(1));
+        let samples = self.stream.zeroed(leaves.len() * size_of::<Sample>())?;
+        let mut jobs = Jobs::new(1);
         for (index, leaf) in
             leaves.iter().enumerate().filter(|(_, leaf)| leaf.physical != Physical::Bool && leaf.count() > 0)
         {

@@ -82,9 +82,11 @@ impl Sections {
             _ => TILE_VALUES as usize,
         };
         // A section with no values still has a tile, which writes its prefix.
-        let (tiles, prefix_at) = (count.div_ceil(tile_values).max(1), self.prefixes.len());
+        let tiles = count.div_ceil(tile_values).max(1);
+        let prefix_at = self.prefixes.len();
         put_prefix(&mut self.prefixes);
-        let (prefix_size, prefix_at) = ((self.prefixes.len() - prefix_at) as u8, prefix_at as u32);
+        let prefix_size = (self.prefixes.len() - prefix_at) as u8;
+        let prefix_at = prefix_at as u32;
         self.jobs.push((
             EncodeJob {
                 kind: kind as u16,
@@ -133,7 +135,8 @@ impl Sections {
                 self.add(LEVELS, entries.len(), job, |length| length.extend([0; 4]));
             }
             if let Some((Dictionary { job, .. }, by_frequency)) = dictionary {
-                let (symbols, width) = (job.value_slots.offset(values.start).cast(), keys.width(by_frequency) as u8);
+                let symbols = job.value_slots.offset(values.start).cast();
+                let width = keys.width(by_frequency) as u8;
                 let order = if by_frequency { job.ranks } else { Ptr::NULL };
                 self.add(KEYS, values.len(), EncodeJob { symbols, order, width, ..EncodeJob::default() }, |prefix| {
                     prefix.push(width)
@@ -209,8 +212,8 @@ impl Group<'_> {
         let mut places = self.stream.download(&tiles)?;
         let pages = sections.lay_out(&mut places);
         self.stream.write(&tiles, bytemuck::cast_slice(&places))?;
-        let (buffer, prefixes) =
-            (self.stream.allocate(pages.last().map_or(0, |page| page.1.end))?, self.stream.upload(&sections.prefixes)?);
+        let buffer = self.stream.allocate(pages.last().map_or(0, |page| page.1.end))?;
+        let prefixes = self.stream.upload(&sections.prefixes)?;
         // SAFETY: as above, and each tile writes as many bytes as it measured.
         unsafe {
             self.stream.launch(

@@ -60,7 +60,8 @@ struct Stored {
 
 impl Stored {
     fn add_page(&mut self, pieces: impl Iterator<Item = (Ptr<u8>, u32)>) {
-        let (first, mut before) = (self.pieces.len(), 0);
+        let first = self.pieces.len();
+        let mut before = 0;
         for (from, size) in pieces {
             self.pieces.push(PieceJob { from, size, before, to: Ptr::NULL });
             before += size;
@@ -108,7 +109,8 @@ impl Group<'_> {
             }
         }
         let checksums = self.checksums(&stored)?;
-        let (mut headers, mut sizes) = (Vec::new(), Vec::with_capacity(checksums.len()));
+        let mut headers = Vec::new();
+        let mut sizes = Vec::with_capacity(checksums.len());
         for (((header, body, _), pieces), checksum) in bodies.pages.iter().zip(&stored.pages).zip(checksums) {
             let size = stored.size_of(pieces) as usize;
             sizes.push(header.write(body.len(), size, if size == 0 { 0 } else { !checksum }, &mut headers)?);
@@ -148,9 +150,12 @@ impl Group<'_> {
         let sizes = self
             .stream
             .allocate(bodies.pages.iter().map(|page| fragments(&page.1)).sum::<usize>() * size_of::<u32>())?;
-        let (mut jobs, mut outputs, mut next) = (Jobs::new(1), Vec::with_capacity(bodies.pages.len()), 0);
+        let mut jobs = Jobs::new(1);
+        let mut outputs = Vec::with_capacity(bodies.pages.len());
+        let mut next = 0;
         for (_, body, _) in &bodies.pages {
-            let (page, out) = (bodies.buffer.ptr().offset(body.start), slab.take_array(room(body)));
+            let page = bodies.buffer.ptr().offset(body.start);
+            let out = slab.take_array(room(body));
             jobs.push(
                 SnappyJob { page, out, sizes: sizes.ptr().offset(next), size: body.len() as u32, unused: 0 },
                 fragments(body),
@@ -177,7 +182,8 @@ impl Group<'_> {
         let checksums = self.stream.zeroed(stored.pages.len() * size_of::<u32>())?;
         let mut jobs = Jobs::new(CHECKSUM_BYTES);
         for (page, pieces) in stored.pages.iter().enumerate() {
-            let (checksum, page_size) = (checksums.ptr().offset(page), stored.size_of(pieces));
+            let checksum = checksums.ptr().offset(page);
+            let page_size = stored.size_of(pieces);
             for &PieceJob { from, size, before, .. } in &stored.pieces[pieces.clone()] {
                 jobs.push(ChecksumJob { from, checksum, size, before, page_size, unused: 0 }, size as usize);
             }
@@ -189,17 +195,17 @@ impl Group<'_> {
 
     /// All pages as they will be in the file.
     fn assemble(&self, stored: &mut Stored, headers: &[u8], sizes: &[Sizes]) -> Result<DeviceBuffer> {
-        let (file, headers) = (
-            self.stream.allocate(sizes.iter().map(|page| page.header + page.stored).sum())?,
-            self.stream.upload(headers)?,
-        );
-        let (mut from, mut to) = (headers.ptr(), file.ptr());
+        let file = self.stream.allocate(sizes.iter().map(|page| page.header + page.stored).sum())?;
+        let headers = self.stream.upload(headers)?;
+        let mut from = headers.ptr();
+        let mut to = file.ptr();
         for (pieces, sizes) in stored.pages.iter().zip(sizes) {
             stored.pieces.push(PieceJob { from, to, size: sizes.header as u32, ..PieceJob::default() });
             for piece in &mut stored.pieces[pieces.clone()] {
                 piece.to = to.offset(sizes.header + piece.before as usize);
             }
-            (from, to) = (from.offset(sizes.header), to.offset(sizes.header + sizes.stored));
+            from = from.offset(sizes.header);
+            to = to.offset(sizes.header + sizes.stored);
         }
         // SAFETY: the pieces fill the file's buffer exactly.
         unsafe { self.stream.launch(&COPY_PIECES, &0u64, &stored.jobs()) }?;

@@ -23,7 +23,8 @@ static MEASURE_GROWTH: Kernel = tiled("measure_growth");
 impl Group<'_> {
     /// Queues the work, and gives its result: for each series of each leaf, a number for each interval.
     pub(super) fn measure_growth(&self, leaves: &[Leaf]) -> Result<DeviceBuffer> {
-        let (series, intervals) = (leaves.iter().flat_map(|leaf| &leaf.series), self.cuts.intervals());
+        let series = leaves.iter().flat_map(|leaf| &leaf.series);
+        let intervals = self.cuts.intervals();
         let growth = self.stream.allocate(series.clone().count() * intervals * size_of::<u64>())?;
         let mut jobs = Jobs::new(1);
         for (index, job) in series.enumerate() {

@@ -125,7 +125,8 @@ impl<'a> Group<'a> {
             self.stream.upload(&parts.iter().map(|part| part.batch.views.ptr()).collect::<Vec<Ptr<View>>>())?;
         let columns =
             Columns { batches: batches.ptr(), interval_count: self.cuts.intervals() as u32, ..self.encoder.columns() };
-        let (mut spaces, mut leaves) = (HashMap::from([(None, self.list_rows(parts)?)]), Vec::new());
+        let mut spaces = HashMap::from([(None, self.list_rows(parts)?)]);
+        let mut leaves = Vec::new();
         for depth in 0..=tree.nodes.iter().map(|node| node.rep).max().unwrap_or(0) {
             let is_due = |&id: &NodeId| tree.nodes[id].rep == depth && tree.nodes[id].kind != NodeKind::Struct;
             let nodes: Vec<_> =
@@ -152,7 +153,8 @@ impl<'a> Group<'a> {
         }
         let rows = last(&self.cuts.rows);
         let entries = self.slab([rows * size_of::<Entry>()], false)?.take_array(rows);
-        let (mut jobs, mut next) = (Jobs::new(BLOCK_ITEMS), entries);
+        let mut jobs = Jobs::new(BLOCK_ITEMS);
+        let mut next = entries;
         for (batch, Part { rows, .. }) in parts.iter().enumerate() {
             jobs.push(
                 RowsJob { entries: next, first_row: rows.start as u32, count: rows.len() as u32, batch: batch as u64 },
@@ -174,7 +176,8 @@ impl<'a> Group<'a> {
         nodes: &[(NodeId, &Space)],
         leaves: &mut Vec<(NodeId, Leaf<'a>)>,
     ) -> Result<Vec<(Option<NodeId>, Space)>> {
-        let (tree, intervals) = (&*self.encoder.tree, self.cuts.intervals());
+        let tree = &*self.encoder.tree;
+        let intervals = self.cuts.intervals();
         let tiles = TileStarts::allocate(self.stream, nodes.iter().map(|(_, space)| last(&space.page_entries)))?;
         let ends = self.stream.allocate(nodes.len() * intervals * size_of::<u64>())?;
         self.held.push(ends.clone());
@@ -216,15 +219,17 @@ impl<'a> Group<'a> {
             }
         });
         let sizes: Vec<_> = sizes.collect();
-        let (mut slab, mut lists) = (self.slab(sizes.iter().flatten().copied(), false)?, Vec::new());
+        let mut slab = self.slab(sizes.iter().flatten().copied(), false)?;
+        let mut lists = Vec::new();
         for (((job, &(id, space)), ends), sizes) in jobs.iter_mut().zip(nodes).zip(ends.chunks(intervals)).zip(sizes) {
-            let ([levels, items, lengths], node) = (sizes.map(|bytes| slab.take(bytes).ptr::<u8>()), &tree.nodes[id]);
+            let [levels, items, lengths] = sizes.map(|bytes| slab.take(bytes).ptr::<u8>());
+            let node = &tree.nodes[id];
             let bounds: Vec<_> = [0].into_iter().chain(ends.iter().map(|&end| end as usize)).collect();
             let bounds = self.cuts.at_pages(&bounds);
             job.levels = levels;
             if let NodeKind::Leaf(physical) = node.kind {
-                let (values, page_entries) =
-                    (Values { bits: items.cast(), lengths: lengths.cast() }, space.page_entries.clone());
+                let values = Values { bits: items.cast(), lengths: lengths.cast() };
+                let page_entries = space.page_entries.clone();
                 let strings = GrowthJob { lengths: values.lengths, ends: job.new_ends, ..GrowthJob::default() };
                 let series = if matches!(physical, Physical::Bytes { .. }) { vec![strings] } else { Vec::new() };
                 let leaf = Leaf {
@@ -237,7 +242,8 @@ impl<'a> Group<'a> {
                     page_entries,
                     page_values: bounds,
                 };
-                (job.values, job.width) = (leaf.values_from(0), width(physical));
+                job.values = leaf.values_from(0);
+                job.width = width(physical);
                 leaves.push((id, leaf));
             } else {
                 job.new_entries = items.cast();

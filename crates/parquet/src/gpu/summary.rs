@@ -82,7 +82,9 @@ impl Group<'_> {
         dictionaries: &[Option<Dictionary>],
     ) -> Result<Vec<ChunkPlan>> {
         let reports = self.stream.zeroed(leaves.iter().map(report_size).sum::<usize>() * self.pages())?;
-        let (mut jobs, mut starts, mut next) = (Jobs::new(1), Vec::with_capacity(leaves.len()), 0);
+        let mut jobs = Jobs::new(1);
+        let mut starts = Vec::with_capacity(leaves.len());
+        let mut next = 0;
         let mut series = 0;
         for (leaf, dictionary) in leaves.iter().zip(dictionaries) {
             starts.push((next, series..series + leaf.series.len()));
@@ -95,8 +97,10 @@ impl Group<'_> {
         // SAFETY: each page's ranges lie in its leaf's arrays, and its report has room for all its parts.
         unsafe { self.stream.launch(&SUMMARIZE_PAGE, &0u64, &jobs) }?;
         let results = self.stream.download_all([&reports, &self.measure_growth(leaves)?])?;
-        let (reports, growth): (_, &[u64]) = (&results[0], results[1].typed_data());
-        let (cuts, intervals) = (self.cuts.at_pages(&self.cuts.rows), self.cuts.intervals());
+        let reports = &results[0];
+        let growth: &[u64] = results[1].typed_data();
+        let cuts = self.cuts.at_pages(&self.cuts.rows);
+        let intervals = self.cuts.intervals();
         let plans = (leaves, samples, dictionaries, starts).into_par_iter().with_min_len(16).map(
             |(leaf, &sample, dictionary, (start, series))| {
                 let pages = reports[start..].chunks(report_size(leaf)).zip(cuts.windows(2)).enumerate();
@@ -119,8 +123,9 @@ impl Group<'_> {
 }
 
 fn job(leaf: &Leaf, dictionary: Option<&Dictionary>, page: usize, report: Ptr<u8>) -> SummaryJob {
-    let (entries, values, [summary_size, histograms_size, _]) =
-        (leaf.entries_of(page), leaf.values_of(page), report_sizes(leaf));
+    let entries = leaf.entries_of(page);
+    let values = leaf.values_of(page);
+    let [summary_size, histograms_size, _] = report_sizes(leaf);
     let (sign, order) = leaf.physical.number();
     SummaryJob {
         values: leaf.values_from(values.start),
@@ -142,11 +147,12 @@ fn job(leaf: &Leaf, dictionary: Option<&Dictionary>, page: usize, report: Ptr<u8
 }
 
 fn read_report(leaf: &Leaf, page: usize, rows: usize, report: &[u8]) -> (Facts, KeyFacts, i64) {
-    let (entries, values, [summary_size, histograms_size, _]) =
-        (leaf.entries_of(page).len(), leaf.values_of(page).len(), report_sizes(leaf));
+    let entries = leaf.entries_of(page).len();
+    let values = leaf.values_of(page).len();
+    let [summary_size, histograms_size, _] = report_sizes(leaf);
     let (summary, rest) = report.split_at(summary_size);
-    let (Summary { least, greatest, string_bytes, first, keys }, (counts, strings)) =
-        (bytemuck::pod_read_unaligned(summary), rest.split_at(histograms_size));
+    let Summary { least, greatest, string_bytes, first, keys } = bytemuck::pod_read_unaligned(summary);
+    let (counts, strings) = rest.split_at(histograms_size);
     let histogram = |counts: &[[u8; 4]]| {
         let mut histogram: Vec<i64> = counts.iter().map(|count| i64::from(u32::from_le_bytes(*count))).collect();
         // The deepest level is not counted: it has the other entries.

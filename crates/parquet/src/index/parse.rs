@@ -40,7 +40,9 @@ impl Pointer {
         let mut next = || numbers.next().and_then(|number| number.ok()).ok_or(Damaged);
         let version = next()?;
         require(version == VERSION, if version > VERSION { IndexState::TooNew } else { Damaged })?;
-        let (offset, length, checksum) = (next()?, next()?, next()?);
+        let offset = next()?;
+        let length = next()?;
+        let checksum = next()?;
         let end = offset.checked_add(length).filter(|&end| end <= file_size).ok_or(Stale)?;
         Ok(Self { extent: offset..end, checksum })
     }
@@ -54,7 +56,9 @@ pub fn parse(stored: &[u8], pointer: &Pointer, metadata: &ParquetMetaData) -> Re
     require(size as u64 <= MOST_SNAPPY_RATIO * compressed.len() as u64, Damaged)?;
     let records = snap::raw::Decoder::new().decompress_vec(compressed).map_err(|_| Damaged)?;
     let mut own_lists = Vec::new();
-    metadata.file_metadata().schema().get_fields().iter().for_each(|field| count_own_lists(field, 0, &mut own_lists));
+    for field in metadata.file_metadata().schema().get_fields() {
+        count_own_lists(field, 0, &mut own_lists);
+    }
     let mut parser = Parser { rest: &records, own_lists, pages_end: pointer.extent.start };
     let groups = (0..metadata.num_row_groups()).map(|group| parser.group(metadata, group)).collect::<Result<_>>()?;
     require(parser.rest.is_empty(), Stale)?;
@@ -67,11 +71,9 @@ fn count_own_lists(field: &SchemaType, above: usize, counts: &mut Vec<usize>) {
     if field.is_primitive() {
         return counts.push(own);
     }
-    field
-        .get_fields()
-        .iter()
-        .enumerate()
-        .for_each(|(at, child)| count_own_lists(child, if at == 0 { own } else { 0 }, counts));
+    for (at, child) in field.get_fields().iter().enumerate() {
+        count_own_lists(child, if at == 0 { own } else { 0 }, counts);
+    }
 }
 
 struct Parser<'a> {
@@ -122,13 +124,16 @@ impl Parser<'_> {
     }
 
     fn group(&mut self, metadata: &ParquetMetaData, index: usize) -> Result<GroupIndex> {
-        let (fragment_bytes, intervals) = (self.number()?, self.number()? as usize);
-        let (rows, footer): (Series, _) = (self.totals(intervals)?.into(), metadata.row_group(index));
+        let fragment_bytes = self.number()?;
+        let intervals = self.number()? as usize;
+        let rows: Series = self.totals(intervals)?.into();
+        let footer = metadata.row_group(index);
         require(rows.is_sorted_by(|a, b| a < b) && fragment_bytes <= 1 << 16, Damaged)?;
         require(intervals > 0 && rows[intervals] as i64 == footer.num_rows(), Stale)?;
         let cuts = Cuts { rows: rows.iter().map(|&row| row as usize).collect(), pages: Vec::new() };
         let mut group = GroupIndex { cuts, codec: Codec::Uncompressed, fragment_bytes, chunks: Vec::new() };
-        let (page_indexes, mut above) = (metadata.page_index_for_row_group(index), vec![rows]);
+        let page_indexes = metadata.page_index_for_row_group(index);
+        let mut above = vec![rows];
         for (column, chunk) in footer.columns().iter().enumerate() {
             let encoding = match self.bytes()? {
                 [UNDESCRIBED] => {
@@ -160,7 +165,9 @@ impl Parser<'_> {
         offsets: &OffsetIndexMetaData,
         above: &mut Vec<Series>,
     ) -> Result<ChunkIndex> {
-        let (leaf, cuts, [own_lists]) = (footer.column_descr(), &group.cuts, self.bytes()?);
+        let leaf = footer.column_descr();
+        let cuts = &group.cuts;
+        let [own_lists] = self.bytes()?;
         let shared_lists = (leaf.max_rep_level() as usize).checked_sub(own_lists.into()).ok_or(Stale)?;
         require(shared_lists < above.len() && is_encodable(leaf.physical_type(), encoding), Stale)?;
         above.truncate(shared_lists + 1);
@@ -179,7 +186,8 @@ impl Parser<'_> {
         };
         require(footer.dictionary_page_offset().is_some() == (encoding == Encoding::Keys), Stale)?;
         if let Some(start) = footer.dictionary_page_offset() {
-            let (extent, entries) = (start..footer.data_page_offset(), self.number()?);
+            let extent = start..footer.data_page_offset();
+            let entries = self.number()?;
             let tiles = [0, 0, value_tiles(leaf, Encoding::Plain, entries, 0)];
             let outline = Outline { extent, entries, values: entries, key_width: 0, tiles };
             chunk.dictionary = Some(self.page(outline, leaf, Encoding::Plain, group, &mut chunk.bounds)?);
@@ -217,7 +225,9 @@ impl Parser<'_> {
         bounds: &mut Vec<u32>,
     ) -> Result<PageIndex> {
         let Outline { extent, entries, values, key_width, tiles: counts } = outline;
-        let (header, checksum, first) = (self.number()?, u32::from_le_bytes(self.bytes()?), bounds.len());
+        let header = self.number()?;
+        let checksum = u32::from_le_bytes(self.bytes()?);
+        let first = bounds.len();
         require(extent.start >= 0 && (0..=self.pages_end as i64).contains(&extent.end), Stale)?;
         let offset = extent.start as u64 + u64::from(header);
         let stored =
@@ -318,7 +328,8 @@ fn adopt_shared_facts(
         starts.chain([Ok(group.cuts.intervals())]).collect::<std::result::Result<_, _>>().map_err(|_| Stale)?;
     if group.cuts.pages.is_empty() {
         require(pages[0] == 0 && pages.is_sorted_by(|a, b| a < b), Stale)?;
-        (group.cuts.pages, group.codec) = (pages, codec);
+        group.cuts.pages = pages;
+        group.codec = codec;
         return Ok(());
     }
     require(group.cuts.pages == pages && group.codec == codec, Stale)

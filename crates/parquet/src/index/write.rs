@@ -31,7 +31,9 @@ pub fn chunk_record(chunk: &Chunk, physical: Physical, cuts: &Cuts) -> Vec<u8> {
     };
     let lists = chunk.growth.len() / cuts.intervals() - usize::from(matches!(physical, Physical::Bytes { .. }));
     let mut record = vec![encoding as u8, lists as u8];
-    chunk.growth.iter().for_each(|&gain| put_varint(gain, &mut record));
+    for &gain in &chunk.growth {
+        put_varint(gain, &mut record);
+    }
     let (dictionary, pages) = chunk.pages.split_at(chunk.pages.len() - chunk.facts.len());
     for page in dictionary {
         put_varint(page.sizes.entries as u64, &mut record);
@@ -51,7 +53,9 @@ fn put_page(page: &Finished, record: &mut Vec<u8>) {
     record.extend(page.sizes.checksum.to_le_bytes());
     for ends in [&page.tiles, &page.fragments] {
         let starts = [0].iter().chain(ends);
-        ends.iter().zip(starts).for_each(|(end, start)| put_varint((end - start).into(), record));
+        for (end, start) in ends.iter().zip(starts) {
+            put_varint((end - start).into(), record);
+        }
     }
 }
 
@@ -59,13 +63,16 @@ fn put_page(page: &Finished, record: &mut Vec<u8>) {
 pub fn seal(mut records: impl Read + Seek, offset: u64, sink: &mut impl Write) -> Result<KeyValue> {
     /// Snappy compresses this much at a time anyway.
     const PIECE_BYTES: u64 = 64 << 10;
-    let (mut length, mut checksum, size) = (0, crc32fast::Hasher::new(), records.seek(SeekFrom::End(0))?);
+    let mut length = 0;
+    let mut checksum = crc32fast::Hasher::new();
+    let size = records.seek(SeekFrom::End(0))?;
     let mut store = |bytes: &[u8]| {
         length += bytes.len();
         checksum.update(bytes);
         sink.write_all(bytes)
     };
-    let (mut piece, mut snappy) = (MAGIC.to_vec(), snap::raw::Encoder::new());
+    let mut piece = MAGIC.to_vec();
+    let mut snappy = snap::raw::Encoder::new();
     put_varint(size, &mut piece);
     store(&piece)?;
     records.rewind()?;

@@ -97,7 +97,9 @@ impl FileReport {
 /// For each leaf, the definition level from which an entry has a place in the leaf's array.
 fn item_levels(metadata: &ParquetMetaData) -> Vec<u64> {
     let mut levels = Vec::new();
-    metadata.file_metadata().schema().get_fields().iter().for_each(|field| find_item_levels(field, 0, 0, &mut levels));
+    for field in metadata.file_metadata().schema().get_fields() {
+        find_item_levels(field, 0, 0, &mut levels);
+    }
     levels
 }
 
@@ -143,10 +145,8 @@ impl ColumnReport {
             let [rep, def, values] = sections(&page, leaf).ok_or_else(damaged)?;
             let count_from =
                 |levels, deepest: i16, least| count_levels(levels, deepest, entries, least).ok_or_else(damaged);
-            let (rows, items) = (
-                entries - count_from(rep, leaf.max_rep_level(), 1)?,
-                count_from(def, leaf.max_def_level(), item_level)?,
-            );
+            let rows = entries - count_from(rep, leaf.max_rep_level(), 1)?;
+            let items = count_from(def, leaf.max_def_level(), item_level)?;
             self.values += items;
             let has_keys = matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
             let bit_width = has_keys.then(|| values.first().copied().unwrap_or(0));

@@ -12,9 +12,11 @@ use crate::read::ParquetFile;
 
 /// Describes `rows`, and the pages that hold them where the decode index knows those. Reads no page.
 pub fn inspect_rows(file: &ParquetFile, rows: &Range<u64>) -> FileReport {
-    let (mut report, levels) = (FileReport::new(file.metadata()), item_levels(file.metadata()));
+    let mut report = FileReport::new(file.metadata());
+    let levels = item_levels(file.metadata());
     for (number, rows) in file.groups_of(rows) {
-        let (footer, group) = (file.metadata().row_group(number), file.index().map(|groups| &groups[number]));
+        let footer = file.metadata().row_group(number);
+        let group = file.index().map(|groups| &groups[number]);
         for (index, (column, chunk)) in report.columns.iter_mut().zip(footer.columns()).enumerate() {
             column.compression = format!("{:?}", chunk.compression_codec());
             match group.and_then(|group| Some((&group.cuts, group.chunks[index].as_ref()?))) {
@@ -62,7 +64,8 @@ impl ColumnReport {
         let counted = chunk.definition_level_histogram().filter(|counts| !counts.is_empty()).map(|counts| {
             counts.values().iter().skip(item_level as usize).copied().map(count).fold(0, u64::saturating_add)
         });
-        let (is_flat, is_bytes) = (chunk.column_descr().max_rep_level() == 0, chunk.column_type() == Type::BYTE_ARRAY);
+        let is_flat = chunk.column_descr().max_rep_level() == 0;
+        let is_bytes = chunk.column_type() == Type::BYTE_ARRAY;
         let bytes = if is_bytes { chunk.unencoded_byte_array_data_bytes().map(count) } else { Some(0) };
         let values = if is_flat { rows as u64 } else { counted.unwrap_or(count(chunk.num_values())) };
         self.values = self.values.saturating_add(values);

@@ -129,7 +129,8 @@ impl Pruner<'_> {
     fn prune(&mut self, field: &FieldRef, path: Option<&str>, mut is_kept: bool) -> Option<FieldRef> {
         for (wanted, is_matched) in self.paths.iter().zip(&mut self.is_matched) {
             if path == Some(wanted) {
-                (*is_matched, is_kept) = (true, true);
+                *is_matched = true;
+                is_kept = true;
             }
         }
         let data_type = match field.data_type() {
@@ -205,8 +206,10 @@ impl Selection {
         above: Place,
         columns: &mut impl Iterator<Item = usize>,
     ) -> Option<usize> {
-        let (id, shape, nullable, groups) =
-            (self.nodes.len(), Shape::of(field.data_type())?, field.is_nullable(), file.index()?);
+        let id = self.nodes.len();
+        let shape = Shape::of(field.data_type())?;
+        let nullable = field.is_nullable();
+        let groups = file.index()?;
         let place = Place { def: above.def + u8::from(nullable), ..above };
         if place.def >= 128 {
             return None;
@@ -223,7 +226,8 @@ impl Selection {
             Shape::Struct => place,
             Shape::List { .. } => Place { depth: place.depth + 1, slot_def: place.def + 1, def: place.def + 1 },
             _ => {
-                let (column, first) = (columns.next()?, self.leaves.last().map_or(0, |leaf| leaf.nodes.end));
+                let column = columns.next()?;
+                let first = self.leaves.last().map_or(0, |leaf| leaf.nodes.end);
                 let needs_repetition = self.nodes[first..].iter().any(|node| matches!(node.shape, Shape::List { .. }));
                 self.leaves.push(Leaf { column, nodes: first..id + 1, needs_repetition });
                 let stored = &file.footer.parquet_schema().columns()[column];

@@ -95,8 +95,8 @@ impl Plan {
     }
 
     fn describe_batch(&self, batch: &Batch, earlier: Option<&Batch>) -> BatchPlan {
-        let (window, footer) =
-            (self.window(batch.group, batch.span.clone()), self.file.metadata().row_group(batch.group));
+        let window = self.window(batch.group, batch.span.clone());
+        let footer = self.file.metadata().row_group(batch.group);
         let earlier = earlier.filter(|earlier| earlier.group == batch.group);
         let sent = window.as_ref().filter(|_| earlier.is_none_or(|earlier| earlier.load != batch.load));
         let mut byte_ranges = match sent {
@@ -112,18 +112,21 @@ impl Plan {
         }
 
         let buffers = window.as_ref().map(Window::arrays).unwrap_or_default();
-        let (mut arrays, mut exact) = (Vec::new(), self.selection.nodes.iter().zip(buffers).enumerate().peekable());
+        let mut arrays = Vec::new();
+        let mut exact = self.selection.nodes.iter().zip(buffers).enumerate().peekable();
         let roots: Vec<usize> = self.selection.columns.iter().filter_map(|column| column.root).collect();
         for (column, field) in self.selection.columns.iter().zip(self.schema().fields()) {
             let Some(root) = column.root else {
-                let (len, path) = (batch.rows.len(), field.name().clone());
+                let len = batch.rows.len();
+                let path = field.name().clone();
                 let data_bytes = estimate(footer, column.leaves.iter().copied(), len);
                 arrays.push(ArraySize { path, len, validity_bytes: 0, offset_bytes: 0, data_bytes, is_exact: false });
                 continue;
             };
             while let Some((_, (node, own))) = exact.next_if(|(id, _)| *id == root || roots.binary_search(id).is_err())
             {
-                let (path, validity_bytes) = (node.path.clone(), own.validity.unwrap_or(0));
+                let path = node.path.clone();
+                let validity_bytes = own.validity.unwrap_or(0);
                 arrays.push(ArraySize {
                     path,
                     len: own.len,

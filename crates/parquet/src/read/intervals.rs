@@ -18,7 +18,8 @@ pub fn with_raw_intervals(metadata: ParquetMetaData) -> Result<ParquetMetaData> 
         return Ok(metadata);
     }
     let schema = Arc::new(SchemaDescriptor::new(without_intervals(&old.schema_descr().root_schema_ptr())?));
-    let (writer, pairs) = (old.created_by().map(Into::into), old.key_value_metadata().cloned());
+    let writer = old.created_by().map(Into::into);
+    let pairs = old.key_value_metadata().cloned();
     let new = FileMetaData::new(old.version(), old.num_rows(), writer, pairs, schema, old.column_orders().cloned());
     Ok(ParquetMetaData::new(new, metadata.row_groups().to_vec()))
 }

@@ -14,7 +14,8 @@ use crate::choice::bit_width;
 /// Checks the pages that the `parquet` crate would decode to skip the first `rows` of a chunk. It never returns from
 /// skipping into a page whose repetition levels end too soon.
 pub fn check_skipped(file: &ParquetFile, group: usize, column: usize, mut rows: usize) -> Result<()> {
-    let (footer, indexes) = (file.metadata().row_group(group), file.metadata().page_index_for_row_group(group));
+    let footer = file.metadata().row_group(group);
+    let indexes = file.metadata().page_index_for_row_group(group);
     let leaf = footer.column(column).column_descr();
     if rows == 0 || leaf.max_rep_level() == 0 {
         return Ok(());
@@ -72,7 +73,9 @@ pub fn count_levels(mut bytes: &[u8], deepest: i16, entries: u64, least: u64) ->
     if least == 0 || deepest == 0 {
         return Some(if least == 0 { entries } else { 0 });
     }
-    let (width, mut left, mut count) = (u64::from(bit_width(deepest as u64)), entries, 0);
+    let width = u64::from(bit_width(deepest as u64));
+    let mut left = entries;
+    let mut count = 0;
     let bits = |bytes: &[u8], first: u64| {
         let mut value = 0;
         for bit in 0..width {

@@ -144,8 +144,8 @@ fn limits(windows: &[Window], budget: Option<usize>) -> Result<Needs> {
             least.total()
         ))
     })?;
-    let (scratch_wish, output_wish) =
-        ((most.scratch - least.scratch).min(spare), (most.output - least.output).min(spare));
+    let scratch_wish = (most.scratch - least.scratch).min(spare);
+    let output_wish = (most.output - least.output).min(spare);
     let load = (most.load - least.load).min((spare / 2).max((spare - scratch_wish).saturating_sub(output_wish)));
     let scratch =
         ((spare - load) as u128 * scratch_wish as u128 / (scratch_wish as u128 + output_wish as u128).max(1)) as usize;
@@ -155,7 +155,9 @@ fn limits(windows: &[Window], budget: Option<usize>) -> Result<Needs> {
 
 /// The last of `ends` that `fits`, or else the first.
 fn furthest(ends: Range<usize>, fits: impl Fn(usize) -> bool) -> usize {
-    let (mut low, mut high, mut probe) = (ends.start, ends.end, ends.end - 1);
+    let mut low = ends.start;
+    let mut high = ends.end;
+    let mut probe = ends.end - 1;
     while low + 1 < high {
         if fits(probe) {
             low = probe;
@@ -170,11 +172,13 @@ fn furthest(ends: Range<usize>, fits: impl Fn(usize) -> bool) -> usize {
 /// The batches of one row group, each as long as `limits` allow. Neighbours share a load where that fits too.
 fn cut(window: &Window, group: usize, rows: &Range<usize>, limits: Needs) -> Vec<Batch> {
     let fits = |needs: Needs| needs.scratch <= limits.scratch && needs.output <= limits.output;
-    let (span, needs) = (window.span.clone(), window.needs());
+    let span = window.span.clone();
+    let needs = window.needs();
     if fits(needs) && needs.load <= limits.load {
         return vec![Batch { group, rows: rows.clone(), load: span.clone(), span, needs }];
     }
-    let (mut batches, mut start) = (Vec::new(), window.span.start);
+    let mut batches = Vec::new();
+    let mut start = window.span.start;
     while start < window.span.end {
         let load = start..furthest(start + 1..window.span.end + 1, |end| {
             window.with_span(start..end).load_bytes() <= limits.load
@@ -183,10 +187,8 @@ fn cut(window: &Window, group: usize, rows: &Range<usize>, limits: Needs) -> Vec
         while start < load.end {
             let own = window
                 .with_span(start..furthest(start + 1..load.end + 1, |end| fits(window.with_span(start..end).needs())));
-            let (rows, needs) = (
-                own.rows().start.max(rows.start)..own.rows().end.min(rows.end),
-                Needs { load: load_bytes, ..own.needs() },
-            );
+            let rows = own.rows().start.max(rows.start)..own.rows().end.min(rows.end);
+            let needs = Needs { load: load_bytes, ..own.needs() };
             start = own.span.end;
             batches.push(Batch { group, rows, span: own.span, load: load.clone(), needs });
         }

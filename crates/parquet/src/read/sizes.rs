@@ -83,12 +83,14 @@ impl<'a> Window<'a> {
 
     /// The buffers of each node, in order.
     pub fn arrays(&self) -> Vec<Buffers> {
-        let (mut arrays, pages) = (Vec::with_capacity(self.selection.nodes.len()), self.pages());
+        let mut arrays = Vec::with_capacity(self.selection.nodes.len());
+        let pages = self.pages();
         for (leaf, chunk) in self.chunks() {
             let has_gaps = chunk.pages[pages.clone()].iter().any(|page| page.values < page.entries);
             arrays.extend(self.selection.nodes[leaf.nodes.clone()].iter().map(|node| {
                 let (slots, inner) = node.series(chunk);
-                let (len, items) = (self.gain(slots), inner.map_or(0, |inner| self.gain(inner)));
+                let len = self.gain(slots);
+                let items = inner.map_or(0, |inner| self.gain(inner));
                 let (offset_bytes, data) = match node.shape {
                     Shape::Struct => (0, 0),
                     Shape::List { offset_bytes } => (offset_bytes, 0),
@@ -197,10 +199,8 @@ pub fn estimate(group: &RowGroupMetaData, leaves: impl Iterator<Item = usize>, r
         // Without size statistics, each value is taken to be an average entry of the chunk's dictionary.
         let distinct =
             chunk.statistics().and_then(|statistics| statistics.distinct_count_opt()).filter(|&count| count > 0);
-        let (values, entry) = (
-            i128::from(chunk.num_values()),
-            distinct.map_or(0, |count| i128::from(chunk.uncompressed_size()) / i128::from(count)),
-        );
+        let values = i128::from(chunk.num_values());
+        let entry = distinct.map_or(0, |count| i128::from(chunk.uncompressed_size()) / i128::from(count));
         let strings = if chunk.column_type() == Type::BYTE_ARRAY {
             chunk.unencoded_byte_array_data_bytes().map_or(values * entry, i128::from)
         } else {

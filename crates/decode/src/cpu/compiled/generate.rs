@@ -71,7 +71,8 @@ fn tag(number: u32, wire_type: u32) -> u64 {
 /// The fields that generated code can take, in order of number.
 pub fn steps(plan: &Plan, table: &Table, dispatch: &Dispatch) -> Vec<Step> {
     let step = |&index: &usize| {
-        let (field, slot) = (&table.fields[index], dispatch.slots[index]);
+        let field = &table.fields[index];
+        let slot = dispatch.slots[index];
         let has_contents_to_check = field.child.is_some() || field.text == Text::Verify;
         let is_plain = matches!(field.kind.wire_type(), VARINT | FIXED32 | FIXED64 | LENGTH);
         let packs = field.repeated && field.kind.is_packable() && (slot.is_some() || !field.inspected);
@@ -100,14 +101,16 @@ fn form(plan: &Plan, field: &Field, has_slot: bool) -> Form {
         Some(Store::Bits32 | Store::ZigZag32 | Store::Widen32 | Store::EnumName) => Keeps::Low32Bits,
         _ => Keeps::Everything,
     };
-    let (wire_type, has_java_varints) = (field.kind.wire_type(), plan.wire.java_varints);
+    let wire_type = field.kind.wire_type();
+    let has_java_varints = plan.wire.java_varints;
     let tag_bytes = u64::from(tag(field.number, wire_type).ilog2() / 8 + 1);
     Form { tag_bytes, wire_type, is_repeated: field.repeated, keeps, listed, has_java_varints }
 }
 
 /// A module whose entry takes the lanes and the slots. Its fields are spread over functions of at most `most_fields`.
 pub fn module(steps: &[Step], most_fields: usize) -> (Module, FunctionId) {
-    let (mut module, mut loops) = (Module::default(), HashMap::new());
+    let mut module = Module::default();
+    let mut loops = HashMap::new();
     for form in steps.iter().flat_map(|step| [Some(step.form.clone()), skipped_runs(step)]).flatten() {
         loops.entry(form).or_insert_with_key(|form| steps::add_loop(&mut module, form));
     }
@@ -144,7 +147,8 @@ fn take_field<'b>(b: &'b Builder<'b>, step: &Step, loops: &HashMap<Form, Functio
         b.call(loops[form], &[lanes, slot_at(step.slot), lanes_with_it, b.word(tag(step.number, form.wire_type))])
     };
     let take_records = || {
-        let (taken, found) = (offset_of!(Slot, taken) as i32, matching(step.form.wire_type));
+        let taken = offset_of!(Slot, taken) as i32;
+        let found = matching(step.form.wire_type);
         // A rival member of a oneof must be erased, which the table-driven walk does.
         let found = if !step.is_in_oneof { found } else { found & !slot_at(step.claim).load(U64, taken) };
         b.when(found.differs(0), || {

@@ -39,11 +39,14 @@ impl Lanes {
 
     /// Puts a lane at the start of each span that is `present`, and gives their bytes.
     fn start(&mut self, stage: &Stage, spans: &[Span], present: u64) -> usize {
-        let (bytes, mut total) = (stage.bytes(), 0);
-        let (base, limit) = (bytes.as_ptr() as u64, bytes.len() - SLACK);
+        let bytes = stage.bytes();
+        let mut total = 0;
+        let base = bytes.as_ptr() as u64;
+        let limit = bytes.len() - SLACK;
         (self.stage, self.tags) = (base, [0; BLOCK]);
         let mut start = |lane: usize, span: Span| {
-            let (lane, range) = (lane % BLOCK, span.range());
+            let lane = lane % BLOCK;
+            let range = span.range();
             assert!(range.end <= limit, "a span is outside its stage");
             (self.at[lane], self.end[lane]) = (base + range.start as u64, base + range.end as u64);
             // SAFETY: the span is in the stage, which has slack after it.

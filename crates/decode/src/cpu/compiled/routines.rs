@@ -97,11 +97,10 @@ mod x86 {
             let [low, high]: [__m256i; 2] = bytemuck::cast(*tags);
             // SAFETY: as above.
             unsafe {
-                let (bits, wanted) = (_mm256_set1_epi16(bits as i16), _mm256_set1_epi16(wanted as i16));
-                let (low, high) = (
-                    _mm256_cmpeq_epi16(_mm256_and_si256(low, bits), wanted),
-                    _mm256_cmpeq_epi16(_mm256_and_si256(high, bits), wanted),
-                );
+                let bits = _mm256_set1_epi16(bits as i16);
+                let wanted = _mm256_set1_epi16(wanted as i16);
+                let low = _mm256_cmpeq_epi16(_mm256_and_si256(low, bits), wanted);
+                let high = _mm256_cmpeq_epi16(_mm256_and_si256(high, bits), wanted);
                 _mm256_movemask_epi8(_mm256_permute4x64_epi64::<0b1101_1000>(_mm256_packs_epi16(low, high))) as u32
             }
         }
@@ -147,8 +146,11 @@ unsafe fn take_runs<V: Vectors, const SIZE: usize, const JAVA: bool>(
     tag: u64,
 ) {
     let (tag, enum_id) = (tag % (1 << TAG_BITS), (tag >> TAG_BITS) as usize);
-    let (items, first, tag_bytes) = (lanes.items as *mut u64, lanes.item_count as usize, tag.ilog2() as usize / 8 + 1);
-    let (mut count, mut long_ones) = (first, Vec::new());
+    let items = lanes.items as *mut u64;
+    let first = lanes.item_count as usize;
+    let tag_bytes = tag.ilog2() as usize / 8 + 1;
+    let mut count = first;
+    let mut long_ones = Vec::new();
     for lane in set_bits(chosen) {
         // SAFETY: a stage has slack after every position in a message.
         let window = unsafe { &*(lanes.at[lane] as *const fast::Window) };
@@ -201,7 +203,8 @@ unsafe fn widen<const SIZE: usize>(run: *const u8, len: usize, out: *mut u64) ->
     for at in (0..len).step_by(32) {
         // SAFETY: by this function's contract: 32 bytes are within the slack, and their numbers within the spare.
         unsafe {
-            let (bytes, out) = (run.add(at).cast::<[u8; 32]>().read(), out.add(at / SIZE));
+            let bytes = run.add(at).cast::<[u8; 32]>().read();
+            let out = out.add(at / SIZE);
             match SIZE {
                 4 => {
                     for (at, number) in bytes.as_chunks().0.iter().enumerate() {
@@ -229,12 +232,13 @@ unsafe fn split_varints<V: Vectors, const JAVA: bool>(
     first: usize,
     long_ones: &mut Vec<(usize, u64)>,
 ) -> Option<usize> {
-    let (mut count, mut start) = (first, 0);
+    let mut count = first;
+    let mut start = 0;
     for base in (0..len).step_by(32) {
         // SAFETY: by this function's contract: every read is within the slack, and every write within the spare.
         unsafe {
-            let (bytes, inside) =
-                (run.add(base).cast::<[u8; 32]>().read(), u32::MAX >> 32usize.saturating_sub(len - base));
+            let bytes = run.add(base).cast::<[u8; 32]>().read();
+            let inside = u32::MAX >> 32usize.saturating_sub(len - base);
             let ends = !V::high_bits(&bytes) & inside;
             if ends == inside && start == base {
                 for (at, byte) in bytes.iter().enumerate() {
@@ -244,7 +248,8 @@ unsafe fn split_varints<V: Vectors, const JAVA: bool>(
                 continue;
             }
             for end in set_bits(ends.into()) {
-                let (size, window) = (base + end + 1 - start, &*run.add(start).cast::<fast::Window>());
+                let size = base + end + 1 - start;
+                let window = &*run.add(start).cast::<fast::Window>();
                 let mut own = fast::word(window, 0);
                 if size > 8 {
                     long_ones.push((count, fast::varint(window, 0, u64::from(JAVA) << 63)?.0));

@@ -63,7 +63,8 @@ impl<'b> Loop<'b, '_> {
     }
 
     fn singular(&self, chosen: Val<'b>) -> Val<'b> {
-        let (seen, is_kept) = (self.b.var(chosen), self.form.keeps != Keeps::Nothing);
+        let seen = self.b.var(chosen);
+        let is_kept = self.form.keeps != Keeps::Nothing;
         self.for_each_lane(chosen, |lane, at, end| {
             let (value, next) = self.record(at);
             let take = || {
@@ -81,12 +82,15 @@ impl<'b> Loop<'b, '_> {
     }
 
     fn repeated(&self, chosen: Val<'b>) -> Val<'b> {
-        let (b, is_kept, item_count) =
-            (self.b, self.form.keeps != Keeps::Nothing, offset_of!(Lanes, item_count) as i32);
-        let (items, first) = (self.lanes.load(U64, offset_of!(Lanes, items) as i32), self.lanes.load(U64, item_count));
+        let b = self.b;
+        let is_kept = self.form.keeps != Keeps::Nothing;
+        let item_count = offset_of!(Lanes, item_count) as i32;
+        let items = self.lanes.load(U64, offset_of!(Lanes, items) as i32);
+        let first = self.lanes.load(U64, item_count);
         let out = b.var(items.element(U64, first));
         self.for_each_lane(chosen, |lane, start, end| {
-            let (at, before) = (b.var(start), out.get());
+            let at = b.var(start);
+            let before = out.get();
             b.repeat(|| {
                 let (value, next) = self.record(at.get());
                 // The bytes after a record, and one that matches no tag after a refusal.
@@ -147,17 +151,22 @@ impl<'b> Loop<'b, '_> {
     }
 
     fn varint(&self, at: Val<'b>) -> (Val<'b>, Val<'b>) {
-        let (b, skip) = (self.b, self.form.tag_bytes);
+        let b = self.b;
+        let skip = self.form.tag_bytes;
         let word = at.load(U64, skip as i32);
-        let (ends, value, next) = (!word & CONTINUES, b.var(word), b.var(at));
+        let ends = !word & CONTINUES;
+        let value = b.var(word);
+        let next = b.var(at);
         let short = || {
             let own = word & (ends ^ (ends - 1));
             value.set(if self.form.keeps == Keeps::Truth { own & !CONTINUES } else { gather_groups(own) });
             next.set(at + (ends.unary(TrailingZeros) >> 3) + (skip + 1));
         };
         let long = || {
-            let (ninth, tenth) = (at.read(U8, skip as i32 + 8), at.read(U8, skip as i32 + 9));
-            let (is_ten, top_bit) = (ninth >> 7, tenth | u64::from(self.form.has_java_varints));
+            let ninth = at.read(U8, skip as i32 + 8);
+            let tenth = at.read(U8, skip as i32 + 9);
+            let is_ten = ninth >> 7;
+            let top_bit = tenth | u64::from(self.form.has_java_varints);
             value.set(gather_groups(word) | (ninth & 0x7f) << 56 | (top_bit & is_ten) << 63);
             next.set((is_ten & tenth >> 7).equals(0).select(at + is_ten + (skip + 9), REFUSED));
         };
@@ -167,9 +176,11 @@ impl<'b> Loop<'b, '_> {
 
     /// A length of five bytes or more is refused.
     fn span(&self, at: Val<'b>) -> (Val<'b>, Val<'b>) {
-        let (b, skip) = (self.b, self.form.tag_bytes);
+        let b = self.b;
+        let skip = self.form.tag_bytes;
         let first = at.read(U8, skip as i32);
-        let (length, start) = (b.var(first), b.var(at + (skip + 1)));
+        let length = b.var(first);
+        let start = b.var(at + (skip + 1));
         let long = || {
             let word = at.read(U32, skip as i32);
             let ends = !word & CONTINUES;

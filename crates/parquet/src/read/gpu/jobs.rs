@@ -112,8 +112,11 @@ impl Work<'_> {
         stored: Ptr<u8>,
         room: &PageRoom,
     ) -> Page<'p> {
-        let (own_bounds, column, group) = (&chunk.bounds[index.bounds.clone()], leaf.column as u32, self.window.group);
-        let (bounds, mut bytes) = (self.tables.add(own_bounds), stored);
+        let own_bounds = &chunk.bounds[index.bounds.clone()];
+        let column = leaf.column as u32;
+        let group = self.window.group;
+        let bounds = self.tables.add(own_bounds);
+        let mut bytes = stored;
         if group.codec != Codec::Zstd {
             self.stored.push(ChecksumJob {
                 from: stored,
@@ -125,7 +128,9 @@ impl Work<'_> {
         }
         if group.codec == Codec::Snappy {
             bytes = self.take(room.inflated);
-            let (size, fragments, fragment_bytes) = (index.uncompressed, index.fragments, group.fragment_bytes);
+            let size = index.uncompressed;
+            let fragments = index.fragments;
+            let fragment_bytes = group.fragment_bytes;
             let bounds = bounds.offset(own_bounds.len() - 1 - fragments as usize);
             self.inflate.push(
                 InflateJob { stored, out: bytes, bounds, size, fragments, fragment_bytes, column },
@@ -138,7 +143,8 @@ impl Work<'_> {
 
     /// Unpacks one of a page's three sections into `bytes` of scratch memory, unless those are none.
     fn unpack<T>(&mut self, page: Page, section: usize, bytes: usize, job: UnpackJob) -> Ptr<T> {
-        let (out, tiles) = (self.take(bytes), page.index.tiles[section]);
+        let out = self.take(bytes);
+        let tiles = page.index.tiles[section];
         let bounds = page.bounds.offset(page.index.tiles[..section].iter().sum::<u32>() as usize);
         let count = if job.kind == LEVELS { page.index.entries } else { page.index.values };
         // A tile of strings takes one lane.
@@ -172,10 +178,12 @@ impl Work<'_> {
         stored: Ptr<u8>,
         dictionary: Dictionary,
     ) {
-        let (window, output, index) = (self.window, self.output, &chunk.pages[number]);
+        let window = self.window;
+        let output = self.output;
+        let index = &chunk.pages[number];
         let room = PageRoom::of_data(window.group.codec, leaf, chunk, index);
-        let (page, place) =
-            (self.open(leaf, chunk, index, stored, &room), window.selection.nodes[leaf.nodes.end - 1].place);
+        let page = self.open(leaf, chunk, index, stored, &room);
+        let place = window.selection.nodes[leaf.nodes.end - 1].place;
         let levels = |deepest: u8| UnpackJob {
             kind: LEVELS,
             width: bit_width(deepest.into()),
@@ -193,12 +201,14 @@ impl Work<'_> {
             ..ArrayJob::default()
         };
         for id in leaf.nodes.clone() {
-            let (node, array) = (&window.selection.nodes[id], &output.arrays[id]);
+            let node = &window.selection.nodes[id];
+            let array = &output.arrays[id];
             if node.shape == Shape::Struct && array.validity.is_none() {
                 continue;
             }
             let (slots, inner) = node.series(chunk);
-            let (slots, inner) = (self.share(slots, number), inner.map(|inner| self.share(inner, number)));
+            let slots = self.share(slots, number);
+            let inner = inner.map(|inner| self.share(inner, number));
             let mut job = ArrayJob {
                 first_slot: slots.first,
                 first_offset: inner.as_ref().map_or(0, |inner| inner.first),
@@ -227,9 +237,11 @@ impl Work<'_> {
         room: &PageRoom,
         dictionary: Dictionary,
     ) -> PageValues {
-        let (tile_sums, positions) = (self.take(room.tile_sums), self.take(room.positions));
+        let tile_sums = self.take(room.tile_sums);
+        let positions = self.take(room.positions);
         let mut values = PageValues { plain: page.values, tile_sums, positions, ..PageValues::default() };
-        let (width, limit) = (page.index.key_width.into(), dictionary.entries);
+        let width = page.index.key_width.into();
+        let limit = dictionary.entries;
         let job = |kind| UnpackJob { kind, width, limit, tile_sums, ..UnpackJob::default() };
         let (mut holder, mut spans) = (dictionary.page, dictionary.spans);
         match chunk.encoding {
@@ -243,11 +255,13 @@ impl Work<'_> {
                 self.total(tile_sums, room.tile_sums, u64::MAX, page.column);
             }
         }
-        let (id, count) = (leaf.nodes.end - 1, page.index.values);
+        let id = leaf.nodes.end - 1;
+        let count = page.index.values;
         if let (Shape::Bytes { is_text, .. }, Some(series)) =
             (self.window.selection.nodes[id].shape, &chunk.string_bytes)
         {
-            let (share, out) = (self.share(series, number), &self.output.arrays[id].data);
+            let share = self.share(series, number);
+            let out = &self.output.arrays[id].data;
             let job = StringsJob {
                 page: holder,
                 spans,
@@ -268,9 +282,11 @@ impl Work<'_> {
     }
 
     fn launch(self, stream: &Stream) -> Result<()> {
-        let (mut tables, filled, status) =
-            (self.tables, &self.output.filled, Status { fault: self.output.status.ptr() });
-        let (crc_tables, remainders) = (CrcTables::at(tables.add(&CRC_TABLES)), tables.add(&self.remainders));
+        let mut tables = self.tables;
+        let filled = &self.output.filled;
+        let status = Status { fault: self.output.status.ptr() };
+        let crc_tables = CrcTables::at(tables.add(&CRC_TABLES));
+        let remainders = tables.add(&self.remainders);
         let mut checksums = Jobs::with_capacity(CHECKSUM_BYTES, self.stored.len());
         for (at, job) in self.stored.iter().enumerate() {
             let checksum = remainders.offset(at).cast::<u8>().offset(offset_of!(Remainder, bits)).cast();
@@ -283,11 +299,14 @@ impl Work<'_> {
             ClearJob { words: filled.ptr(), count: words as u64 },
             words.min((CLEARING_BLOCKS * THREADS) as usize),
         );
-        let (checksums, verify, clear) =
-            (tables.add_jobs(&checksums), tables.add_jobs(&verify), tables.add_jobs(&clear));
-        let (inflate, unpack, strings) =
-            (tables.add_jobs(&self.inflate), tables.add_jobs(&self.unpack), tables.add_jobs(&self.strings));
-        let (totals, arrays) = (tables.add_jobs(&self.totals), tables.add_jobs(&self.arrays));
+        let checksums = tables.add_jobs(&checksums);
+        let verify = tables.add_jobs(&verify);
+        let clear = tables.add_jobs(&clear);
+        let inflate = tables.add_jobs(&self.inflate);
+        let unpack = tables.add_jobs(&self.unpack);
+        let strings = tables.add_jobs(&self.strings);
+        let totals = tables.add_jobs(&self.totals);
+        let arrays = tables.add_jobs(&self.arrays);
         tables.send(stream)?;
         // SAFETY: every piece has the size that the index gives, and the index was checked when it was parsed. Each
         // kernel checks the pages against those sizes before it relies on them, and does nothing after a fault.
@@ -315,7 +334,8 @@ fn array_job(node: &Node, array: &Placed, source: ArrayJob) -> ArrayJob {
         Shape::Number { stored_bytes, bytes } => (NUMBERS, &array.data, stored_bytes, bytes),
         Shape::List { offset_bytes } | Shape::Bytes { offset_bytes, .. } => (OFFSETS, &array.offsets, 0, offset_bytes),
     };
-    let (place, is_list) = (node.place, matches!(node.shape, Shape::List { .. }));
+    let place = node.place;
+    let is_list = matches!(node.shape, Shape::List { .. });
     ArrayJob {
         validity: array.validity.as_ref().map_or(Ptr::NULL, DeviceBuffer::ptr),
         out: out.ptr(),

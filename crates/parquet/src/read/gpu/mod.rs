@@ -78,10 +78,12 @@ impl GpuReader {
         let has_zstd = plan.file.index().is_some_and(|groups| groups.iter().any(|group| group.codec == Codec::Zstd));
         // Only the copy's own stream is sure to find it filled, and to be done with it when it is freed.
         let resident = plan.file.resident.as_ref().filter(|(_, own)| own.is_same_queue(stream) && !has_zstd);
-        let (resident, peak) = (resident.map(|resident| resident.0.clone()), plan.peak());
+        let resident = resident.map(|resident| resident.0.clone());
+        let peak = plan.peak();
         let load = if resident.is_some() { 0 } else { peak.load };
         let mut memory = Slab::over(stream.allocate(load + peak.scratch)?);
-        let (host, unread) = (HostColumns::new(&plan, false), 0..plan.batches.len());
+        let host = HostColumns::new(&plan, false);
+        let unread = 0..plan.batches.len();
         Ok(Self {
             plan,
             stream: stream.clone(),
@@ -96,7 +98,8 @@ impl GpuReader {
 
     fn queue(&mut self, plan: &Arc<Plan>, batch: &Batch) -> Result<Queued> {
         let on_host: Vec<_> = self.host.read(plan, batch)?.iter().map(|column| column.to_data()).collect();
-        let (window, stream) = (plan.window(batch.group, batch.span.clone()), &self.stream);
+        let window = plan.window(batch.group, batch.span.clone());
+        let stream = &self.stream;
         let mut output = Output::allocate(stream, window.as_ref(), on_host.iter().map(DeviceArray::room).sum())?;
         if let Some(window) = &window {
             let sent = match (self.sent.take().filter(|sent| sent.is(batch)), &self.resident) {
@@ -106,8 +109,10 @@ impl GpuReader {
             };
             jobs::queue(stream, window, self.sent.insert(sent), &output, self.scratch.clone())?;
         }
-        let (len, skipped) = (batch.rows.len(), window.map_or(0, |window| batch.rows.start - window.rows().start));
-        let (mut on_host, mut children) = (on_host.iter(), Vec::new());
+        let len = batch.rows.len();
+        let skipped = window.map_or(0, |window| batch.rows.start - window.rows().start);
+        let mut on_host = on_host.iter();
+        let mut children = Vec::new();
         for column in &plan.selection.columns {
             if let Some(root) = column.root {
                 children.push(DeviceArray { offset: skipped, len, ..output.array(&plan.selection, root) });
@@ -149,7 +154,8 @@ impl Iterator for GpuReader {
     type Item = Result<Queued>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (plan, index) = (self.plan.clone(), self.unread.next()?);
+        let plan = self.plan.clone();
+        let index = self.unread.next()?;
         let queued = self.queue(&plan, &plan.batches[index]);
         if queued.is_err() {
             self.stop();

@@ -36,8 +36,9 @@ impl Output {
         stream.zero(&whole.slice(0..STATUS_ROOM + bits_room))?;
         let filled = whole.slice(STATUS_ROOM..STATUS_ROOM + bits_room + values_room);
         let mut spare = Slab::over(whole);
-        let (status, mut bits, mut values) =
-            (spare.take(STATUS_ROOM), Slab::over(spare.take(bits_room)), Slab::over(spare.take(values_room)));
+        let status = spare.take(STATUS_ROOM);
+        let mut bits = Slab::over(spare.take(bits_room));
+        let mut values = Slab::over(spare.take(values_room));
         let place = |(sizes, shape): (Buffers, Shape)| Placed {
             sizes,
             validity: sizes.validity.map(|bytes| bits.take(bytes)),
@@ -48,7 +49,8 @@ impl Output {
     }
 
     pub fn array(&self, selection: &Selection, id: usize) -> DeviceArray {
-        let (node, Placed { sizes, validity, offsets, data }) = (&selection.nodes[id], &self.arrays[id]);
+        let node = &selection.nodes[id];
+        let Placed { sizes, validity, offsets, data } = &self.arrays[id];
         let buffers = match node.shape {
             Shape::Struct => Vec::new(),
             Shape::List { .. } => vec![offsets.clone()],

@@ -34,7 +34,9 @@ impl PageRoom {
     }
 
     pub fn of_data(codec: Codec, leaf: &Leaf, chunk: &ChunkIndex, page: &PageIndex) -> Self {
-        let (entries, values, is_bytes) = (page.entries as usize, page.values as usize, chunk.string_bytes.is_some());
+        let entries = page.entries as usize;
+        let values = page.values as usize;
+        let is_bytes = chunk.string_bytes.is_some();
         let sums = |count: usize, each: u32| count.div_ceil(each as usize).max(1) * size_of::<u64>();
         let plain = Self::of_dictionary(codec, chunk, page);
         let (unpacked, tile_sums) = match chunk.encoding {
@@ -61,8 +63,10 @@ impl PageRoom {
 
 /// The most that the tables of a batch take, when each page has every kind of job.
 pub fn tables_room(window: &Window) -> usize {
-    let (data_pages, selection) = (window.pages().len(), window.selection);
-    let (pages, arrays) = ((data_pages + 1) * selection.leaves.len(), data_pages * selection.nodes.len());
+    let data_pages = window.pages().len();
+    let selection = window.selection;
+    let pages = (data_pages + 1) * selection.leaves.len();
+    let arrays = data_pages * selection.nodes.len();
     let bounds =
         window.chunks().flat_map(|(_, chunk)| window.pages_in(chunk)).map(|page| page.bounds.len() * size_of::<u32>());
     Slab::room(bounds.chain([size_of_val(&CRC_TABLES[..]), pages * size_of::<Remainder>()]))
@@ -77,7 +81,8 @@ pub fn tables_room(window: &Window) -> usize {
 }
 
 pub fn scratch_bytes(window: &Window) -> usize {
-    let (codec, pages) = (window.group.codec, window.pages());
+    let codec = window.group.codec;
+    let pages = window.pages();
     let of_chunk = |(leaf, chunk): (&Leaf, &ChunkIndex)| {
         let dictionary = chunk.dictionary.iter().map(|page| PageRoom::of_dictionary(codec, chunk, page));
         let data = chunk.pages[pages.clone()].iter().map(|page| PageRoom::of_data(codec, leaf, chunk, page));

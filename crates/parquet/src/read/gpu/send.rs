@@ -71,7 +71,9 @@ struct Packed {
 impl Packed {
     fn new(ranges: Vec<Range<u64>>) -> Self {
         let mut starts = vec![0];
-        ranges.iter().enumerate().for_each(|(at, range)| starts.push(starts[at] + (range.end - range.start) as usize));
+        for (at, range) in ranges.iter().enumerate() {
+            starts.push(starts[at] + (range.end - range.start) as usize);
+        }
         Self { ranges, starts }
     }
 
@@ -101,7 +103,8 @@ impl Packed {
 /// The Zstd pages of a load, verified and inflated, end to end.
 fn inflate(plan: &Plan, load: &Window, group: usize) -> Result<Vec<u8>> {
     let mut inflated = vec![0; load.load_bytes()];
-    let (mut rest, mut pages) = (&mut inflated[..], Vec::new());
+    let mut rest = &mut inflated[..];
+    let mut pages = Vec::new();
     for (leaf, chunk) in load.chunks() {
         pages.extend(
             load.pages_in(chunk)
