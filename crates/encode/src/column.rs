@@ -26,23 +26,31 @@ pub struct Addresses {
 
 /// Generated code's view of one [`Addresses`].
 #[derive(Clone, Copy)]
-pub struct Column<'b>(pub Val<'b>, pub usize);
+pub struct ArrayView<'b> {
+    /// The address of an [`AddressTable`]'s columns, and this array's place among them.
+    pub columns: Val<'b>,
+    pub index: usize,
+}
 
-impl<'b> Column<'b> {
+impl<'b> ArrayView<'b> {
+    pub fn new(columns: Val<'b>, index: usize) -> Self {
+        Self { columns, index }
+    }
+
     pub fn field(self, offset: usize) -> i32 {
-        (self.1 * size_of::<Addresses>() + offset) as i32
+        (self.index * size_of::<Addresses>() + offset) as i32
     }
 
     pub fn validity(self) -> Val<'b> {
-        self.0.load(U64, self.field(offset_of!(Addresses, validity)))
+        self.columns.load(U64, self.field(offset_of!(Addresses, validity)))
     }
 
     pub fn values(self) -> Val<'b> {
-        self.0.load(U64, self.field(offset_of!(Addresses, values)))
+        self.columns.load(U64, self.field(offset_of!(Addresses, values)))
     }
 
     pub fn offsets(self) -> Val<'b> {
-        self.0.load(U64, self.field(offset_of!(Addresses, offsets)))
+        self.columns.load(U64, self.field(offset_of!(Addresses, offsets)))
     }
 
     /// The start and the end of a string or a list.
@@ -115,14 +123,14 @@ impl Flat {
 }
 
 /// The addresses of some arrays.
-pub struct Table<'a> {
+pub struct AddressTable<'a> {
     pub columns: Vec<Addresses>,
     /// Stands for the validity of all arrays with no nulls.
     _ones: Vec<u8>,
     _arrays: PhantomData<&'a Flat>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> AddressTable<'a> {
     pub fn new(arrays: &[&'a Flat]) -> Self {
         let ones = vec![0xff; arrays.iter().map(|flat| flat.len.div_ceil(8)).max().unwrap_or(0)];
         let addresses = |flat: &&Flat| Addresses {

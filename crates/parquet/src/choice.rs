@@ -3,7 +3,7 @@
 use protolane_cuda::{device_constants, device_structs};
 
 use crate::page::Facts;
-use crate::tree::{Node, Physical};
+use crate::tree::{Physical, SchemaNode};
 
 device_constants! {
     pub CONSTANTS {
@@ -113,7 +113,7 @@ impl KeyFacts {
 
 /// `dictionary` is the size of a dictionary's page, and the facts of each data page's keys.
 pub fn choose(
-    leaf: &Node,
+    leaf: &SchemaNode,
     physical: Physical,
     pages: &[Facts],
     sample: Sample,

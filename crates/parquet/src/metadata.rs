@@ -13,7 +13,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use crate::Result;
 use crate::choice::Method;
-use crate::page::{BOUND_BYTES, Bounds, Chunk, Codec, Facts, Sizes};
+use crate::page::{BOUND_BYTES, Bounds, Codec, ColumnChunk, Facts, Sizes};
 use crate::tree::{Order, Physical};
 
 impl Codec {
@@ -27,7 +27,12 @@ impl Codec {
 }
 
 /// Offsets count from the chunk's start.
-pub fn describe(chunk: &Chunk, physical: Physical, column: ColumnDescPtr, codec: Codec) -> Result<ColumnCloseResult> {
+pub fn describe(
+    chunk: &ColumnChunk,
+    physical: Physical,
+    column: ColumnDescPtr,
+    codec: Codec,
+) -> Result<ColumnCloseResult> {
     let sizes: Vec<Sizes> = chunk.pages.iter().map(|page| page.sizes).collect();
     let (dictionary, pages) = sizes.split_at(sizes.len() - chunk.facts.len());
     let total = |sizes: &[Sizes], body: fn(&Sizes) -> usize| {

@@ -69,7 +69,7 @@ pub struct Finished {
 
 /// One column of one row group, encoded.
 #[derive(Debug)]
-pub struct Chunk {
+pub struct ColumnChunk {
     pub method: Method,
     pub facts: Vec<Facts>,
     pub key_widths: Vec<u8>,

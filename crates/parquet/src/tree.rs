@@ -10,7 +10,7 @@ const DEEPEST_LEVEL: u8 = 63;
 pub type NodeId = usize;
 
 #[derive(Debug)]
-pub struct Node {
+pub struct SchemaNode {
     pub kind: NodeKind,
     pub children: Vec<NodeId>,
     pub parent: Option<NodeId>,
@@ -88,7 +88,7 @@ impl Physical {
     }
 }
 
-impl Node {
+impl SchemaNode {
     /// What each of its values adds to the weight of a row, apart from string bytes and children.
     pub fn weight(&self) -> u64 {
         match self.kind {
@@ -112,7 +112,7 @@ pub enum Route {
 #[derive(Debug, Default)]
 pub struct Tree {
     pub routes: Vec<Route>,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<SchemaNode>,
     pub roots: Vec<NodeId>,
 }
 
@@ -145,9 +145,9 @@ impl Tree {
             DataType::List(item) | DataType::Map(item, _) => (NodeKind::List, std::slice::from_ref(item)),
             leaf => (NodeKind::Leaf(Physical::of(leaf)?), &[][..]),
         };
-        let may_be_absent = |above: &Node| above.kind == NodeKind::Struct && (above.nullable || above.is_masked);
+        let may_be_absent = |above: &SchemaNode| above.kind == NodeKind::Struct && (above.nullable || above.is_masked);
         let is_masked = !nullable && parent.is_some_and(|parent| may_be_absent(&self.nodes[parent]));
-        self.nodes.push(Node { kind, children: Vec::new(), parent, nullable, is_masked, def, rep });
+        self.nodes.push(SchemaNode { kind, children: Vec::new(), parent, nullable, is_masked, def, rep });
         let step = u8::from(kind == NodeKind::List);
         self.nodes[id].children =
             children.iter().map(|child| self.add(child, Some(id), def + step, rep + step)).collect::<Option<_>>()?;

@@ -8,7 +8,7 @@ use protolane_plan::{Column, Field, Shape, Store, TableId, Text, TimeRule};
 use super::column::{Builder, Values};
 use super::stage::Span;
 use super::strings::Strings;
-use super::{Batch, Flags, Overflow};
+use super::{CpuBatchState, Flags, Overflow};
 use crate::arrays::assemble;
 use crate::json;
 use crate::validate::Verdict;
@@ -21,7 +21,7 @@ pub fn flag_owners(items: Flags, offsets: &[i32], owners: &mut Flags) {
     owners.extend(items.into_iter().map(|(item, verdict)| (owner(item), verdict)));
 }
 
-impl<'a> Batch<'a> {
+impl<'a> CpuBatchState<'a> {
     /// The rows, as a struct of the root's columns.
     pub(super) fn rows(&mut self, spans: &[Span], present: Option<NullBuffer>, flags: &mut Flags) -> Finished {
         let children = self.messages(self.plan.root, 0, spans, &present, flags)?;

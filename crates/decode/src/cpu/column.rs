@@ -9,7 +9,7 @@ use super::fast::{BLOCK, Slot};
 use super::stage::Span;
 use super::strings::{Names, Strings};
 use super::walk::set_bits;
-use super::{Batch, Overflow};
+use super::{CpuBatchState, Overflow};
 use crate::wire::{unzigzag32, unzigzag64};
 
 /// Converted values.
@@ -93,7 +93,12 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(batch: &mut Batch<'a>, field: &'a Field, column: &'a Column, messages: usize) -> Result<Self, Overflow> {
+    pub fn new(
+        batch: &mut CpuBatchState<'a>,
+        field: &'a Field,
+        column: &'a Column,
+        messages: usize,
+    ) -> Result<Self, Overflow> {
         let enumeration = field.enumeration.filter(|_| column.store == Store::EnumName);
         let names = enumeration.map(|id| batch.decoder.names[id].get_or_init(|| Names::new(&batch.plan.enums[id])));
         let default = match &column.default {
@@ -110,7 +115,7 @@ impl<'a> Builder<'a> {
     #[inline]
     pub fn append(
         &mut self,
-        batch: &mut Batch,
+        batch: &mut CpuBatchState,
         slot: &mut Slot,
         items: &[u64],
         block: Range<usize>,
@@ -129,7 +134,7 @@ impl<'a> Builder<'a> {
 
     fn append_cells(
         &mut self,
-        batch: &mut Batch,
+        batch: &mut CpuBatchState,
         slot: &mut Slot,
         block: Range<usize>,
         present: u64,
@@ -152,7 +157,7 @@ impl<'a> Builder<'a> {
 
     fn append_items(
         &mut self,
-        batch: &mut Batch,
+        batch: &mut CpuBatchState,
         slot: &Slot,
         items: &[u64],
         block: Range<usize>,
@@ -174,7 +179,7 @@ impl<'a> Builder<'a> {
     }
 
     /// `valid` repeats for every 64 values. `done` messages have been walked.
-    fn convert(&mut self, batch: &mut Batch, raw: &[u64], valid: u64, done: usize) -> Result<(), Overflow> {
+    fn convert(&mut self, batch: &mut CpuBatchState, raw: &[u64], valid: u64, done: usize) -> Result<(), Overflow> {
         match (&mut self.values, self.column.store) {
             (Values::Bits(bits), _) => {
                 raw.chunks(BLOCK).for_each(|chunk| {
@@ -205,7 +210,7 @@ impl<'a> Builder<'a> {
 }
 
 /// A guess at what all `messages` need when the first `done` of them took `so_far`, to spare regrowing.
-fn expected_total(so_far: usize, done: usize, messages: usize, batch: &Batch) -> usize {
+fn expected_total(so_far: usize, done: usize, messages: usize, batch: &CpuBatchState) -> usize {
     if done == messages { so_far } else { (so_far * messages / done * 5 / 4).min(batch.stage.bytes().len()) }
 }
 

@@ -11,14 +11,14 @@ use protolane_plan::TableId;
 use super::assemble::flag_owners;
 use super::stage::Span;
 use super::walk::Walked;
-use super::{Batch, Flags, Overflow};
+use super::{CpuBatchState, Flags, Overflow};
 use crate::arrays::assemble;
 use crate::validate::{self, Verdict};
 
 /// Up to this many keys are compared pairwise; more go through a hash set.
 const FEW_KEYS: usize = 32;
 
-impl Batch<'_> {
+impl CpuBatchState<'_> {
     /// Decodes the entries in `spans`, which `offsets` divides into maps. `flags` is for the maps' owners.
     ///
     /// Entries are walked in the hope that all stay. If not, the rest are walked again before any value is descended into.

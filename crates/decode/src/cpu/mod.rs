@@ -64,7 +64,7 @@ struct Overflow;
 type Flags = Vec<(usize, Verdict)>;
 
 /// The state of decoding one batch.
-struct Batch<'a> {
+struct CpuBatchState<'a> {
     decoder: &'a CpuDecoder,
     plan: &'a Plan,
     stage: Stage,
@@ -75,7 +75,7 @@ struct Batch<'a> {
     spare_items: Vec<u64>,
 }
 
-impl Batch<'_> {
+impl CpuBatchState<'_> {
     fn spend(&mut self, bytes: usize) -> std::result::Result<(), Overflow> {
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(Overflow)?;
         Ok(())
@@ -129,7 +129,7 @@ impl CpuDecoder {
         let plan = &*self.plan;
         let too_large = |Overflow| DecodeError::TooLarge(input.clone());
         let Staged { stage, spans, present, mut flags } = Staged::new(plan, rows, input.clone()).map_err(too_large)?;
-        let mut batch = Batch {
+        let mut batch = CpuBatchState {
             decoder: self,
             plan,
             stage,

@@ -9,7 +9,7 @@ use super::column::Builder;
 use super::compiled::{Code, Lanes};
 use super::fast::{BLOCK, Dispatch, Slot, Walk};
 use super::stage::Span;
-use super::{Batch, Flags, Overflow};
+use super::{CpuBatchState, Flags, Overflow};
 use crate::validate::{self, Verdict};
 use crate::wire::{self, Payload, Reader, Tag};
 
@@ -33,7 +33,7 @@ enum Stop {
 }
 
 struct Walker<'w, 'a> {
-    batch: &'w mut Batch<'a>,
+    batch: &'w mut CpuBatchState<'a>,
     table: &'a Table,
     dispatch: &'a Dispatch,
     depth: u32,
@@ -44,7 +44,7 @@ struct Walker<'w, 'a> {
     unlisted: Vec<usize>,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> CpuBatchState<'a> {
     /// Walks `spans`, the messages of a table at `depth`. The span of an absent message is empty.
     pub(super) fn walk(
         &mut self,

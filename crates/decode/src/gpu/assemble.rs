@@ -4,19 +4,19 @@ use arrow_schema::DataType;
 use protolane_cuda::{DeviceArray, DeviceBuffer};
 use protolane_plan::{Column, Shape};
 
-use super::batch::{Batch, Content, Items, NodeId, Output, ROWS, Step, VectorId};
+use super::batch::{BatchResult, Content, GpuBatchState, Items, NodeId, Output, ROWS, VectorId};
 use super::strings::StringBuffers;
 use crate::arrays::blank_layout;
 
 struct Assembler<'b, 'a> {
-    batch: &'b mut Batch<'a>,
+    batch: &'b mut GpuBatchState<'a>,
     strings: StringBuffers,
     /// Shared by all the columns with no data.
     zeros: Option<DeviceBuffer>,
 }
 
-impl Batch<'_> {
-    pub(super) fn assemble(&mut self, strings: StringBuffers) -> Step<DeviceArray> {
+impl GpuBatchState<'_> {
+    pub(super) fn assemble(&mut self, strings: StringBuffers) -> BatchResult<DeviceArray> {
         let data_type = DataType::Struct(self.plan.columns.clone());
         let len = self.spaces[ROWS].len;
         let present = self.nodes[0].present;
@@ -39,7 +39,7 @@ impl Assembler<'_, '_> {
         self.batch.vectors[vector].buffer.clone()
     }
 
-    fn column(&mut self, column: &Column, len: usize, output: Output) -> Step<DeviceArray> {
+    fn column(&mut self, column: &Column, len: usize, output: Output) -> BatchResult<DeviceArray> {
         let Some((offsets, Content::Offsets(space))) =
             output.offsets.map(|offsets| (offsets, self.batch.vectors[offsets].content))
         else {
@@ -56,7 +56,7 @@ impl Assembler<'_, '_> {
         len: usize,
         validity: Option<VectorId>,
         items: Items,
-    ) -> Step<DeviceArray> {
+    ) -> BatchResult<DeviceArray> {
         let validity = validity.map(|vector| self.buffer(vector));
         let buffers = match items {
             Items::Null => return self.null(data_type, len),
@@ -79,11 +79,11 @@ impl Assembler<'_, '_> {
         len: usize,
         validity: Option<DeviceBuffer>,
         node: NodeId,
-    ) -> Step<DeviceArray> {
+    ) -> BatchResult<DeviceArray> {
         let table = &self.batch.plan.tables[self.batch.nodes[node].table];
         let outputs = std::mem::take(&mut self.batch.nodes[node].outputs);
         let columns = table.columns().zip(outputs).map(|((_, _, column), output)| self.column(column, len, output));
-        let mut children = columns.collect::<Step<Vec<_>>>()?;
+        let mut children = columns.collect::<BatchResult<Vec<_>>>()?;
         Ok(match table.shape {
             // The walk leaves a time in place of its seconds.
             Shape::Wrapper | Shape::Time(_) => DeviceArray { data_type: data_type.clone(), ..children.swap_remove(0) },
@@ -91,19 +91,19 @@ impl Assembler<'_, '_> {
         })
     }
 
-    fn null(&mut self, data_type: &DataType, len: usize) -> Step<DeviceArray> {
+    fn null(&mut self, data_type: &DataType, len: usize) -> BatchResult<DeviceArray> {
         let validity = self.zeros(len.div_ceil(8))?;
         self.blank(data_type, len, Some(validity))
     }
 
-    fn blank(&mut self, data_type: &DataType, len: usize, validity: Option<DeviceBuffer>) -> Step<DeviceArray> {
+    fn blank(&mut self, data_type: &DataType, len: usize, validity: Option<DeviceBuffer>) -> BatchResult<DeviceArray> {
         let (sizes, children) = blank_layout(data_type, len);
-        let buffers = sizes.into_iter().map(|bytes| self.zeros(bytes)).collect::<Step<_>>()?;
-        let children = children.into_iter().map(|(child, len)| self.null(child, len)).collect::<Step<_>>()?;
+        let buffers = sizes.into_iter().map(|bytes| self.zeros(bytes)).collect::<BatchResult<_>>()?;
+        let children = children.into_iter().map(|(child, len)| self.null(child, len)).collect::<BatchResult<_>>()?;
         Ok(array(data_type, len, validity, buffers, children))
     }
 
-    fn zeros(&mut self, bytes: usize) -> Step<DeviceBuffer> {
+    fn zeros(&mut self, bytes: usize) -> BatchResult<DeviceBuffer> {
         let zeros = match self.zeros.take().filter(|zeros| zeros.len() >= bytes) {
             Some(zeros) => zeros,
             None => self.batch.stream.zeroed(bytes.max(4 << 10).next_power_of_two())?,

@@ -45,7 +45,7 @@ impl From<DecodeError> for Stop {
     }
 }
 
-pub type Step<T = ()> = Result<T, Stop>;
+pub type BatchResult<T = ()> = Result<T, Stop>;
 pub type SpaceId = usize;
 pub type VectorId = usize;
 pub type NodeId = usize;
@@ -80,7 +80,7 @@ pub enum Content {
 }
 
 /// The messages of one table.
-pub struct Node {
+pub struct TableNode {
     pub table: TableId,
     pub depth: u32,
     pub space: SpaceId,
@@ -119,7 +119,7 @@ pub fn removal_bytes(len: usize) -> usize {
     vector_bytes(len + 1, 1)
 }
 
-pub struct Batch<'a> {
+pub struct GpuBatchState<'a> {
     pub decoder: &'a GpuDecoder,
     pub plan: &'a Plan,
     pub stream: &'a Stream,
@@ -130,7 +130,7 @@ pub struct Batch<'a> {
     pub status: Status,
     pub spaces: Vec<IndexSpace>,
     pub vectors: Vec<Vector>,
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<TableNode>,
     /// Memory that is only pointed to.
     pub held: Vec<DeviceBuffer>,
     status_buffer: DeviceBuffer,
@@ -139,8 +139,13 @@ pub struct Batch<'a> {
     bytes_left: usize,
 }
 
-impl<'a> Batch<'a> {
-    pub fn new(decoder: &'a GpuDecoder, stream: &'a Stream, input: &'a Staged, arena_bytes: usize) -> Step<Self> {
+impl<'a> GpuBatchState<'a> {
+    pub fn new(
+        decoder: &'a GpuDecoder,
+        stream: &'a Stream,
+        input: &'a Staged,
+        arena_bytes: usize,
+    ) -> BatchResult<Self> {
         let arena = stream.allocate(arena_bytes)?;
         stream.copy(&arena, &decoder.device.constants)?;
         let status = Status { arena_used: decoder.device.constants.len() as u64, ..Status::default() };
@@ -180,7 +185,7 @@ impl<'a> Batch<'a> {
         })
     }
 
-    pub fn run(mut self, rows: &GpuRows, input: Range<usize>) -> Step<Decoded<DeviceArray>> {
+    pub fn run(mut self, rows: &GpuRows, input: Range<usize>) -> BatchResult<Decoded<DeviceArray>> {
         self.find_rows()?;
         let mut level = 0..self.nodes.len();
         while !level.is_empty() {
@@ -207,7 +212,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The bad rows, counting from `first`, and how many rows the host had to judge.
-    fn bad_rows(&mut self, rows: &GpuRows, first: usize) -> Step<(Vec<usize>, u64)> {
+    fn bad_rows(&mut self, rows: &GpuRows, first: usize) -> BatchResult<(Vec<usize>, u64)> {
         if self.status.has_bad_rows == 0 && self.status.has_unsure_rows == 0 {
             return Ok((Vec::new(), 0));
         }
@@ -228,7 +233,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Room for pieces of these sizes. It lasts as long as the batch, or as any piece.
-    pub fn slab(&mut self, sizes: impl IntoIterator<Item = usize>, zeroed: bool) -> Step<Slab> {
+    pub fn slab(&mut self, sizes: impl IntoIterator<Item = usize>, zeroed: bool) -> BatchResult<Slab> {
         let bytes = Slab::room(sizes);
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(Stop::TooLarge)?;
         Ok(Slab::new(self.stream, bytes, zeroed, &mut self.held)?)
@@ -257,13 +262,13 @@ impl<'a> Batch<'a> {
     ///
     /// # Safety
     /// As for [`Stream::launch`]. What the context points to lasts as long as the batch.
-    pub unsafe fn launch<J: Pod>(&self, kernel: &Kernel, jobs: &Jobs<J>) -> Step {
+    pub unsafe fn launch<J: Pod>(&self, kernel: &Kernel, jobs: &Jobs<J>) -> BatchResult {
         // SAFETY: by this function's contract.
         Ok(unsafe { self.stream.launch(kernel, &self.context, jobs) }?)
     }
 
     /// Waits for the device, updates the status, and gives copies of `buffers`.
-    pub fn wait<'b>(&mut self, buffers: impl IntoIterator<Item = &'b DeviceBuffer>) -> Step<Vec<Buffer>> {
+    pub fn wait<'b>(&mut self, buffers: impl IntoIterator<Item = &'b DeviceBuffer>) -> BatchResult<Vec<Buffer>> {
         let buffers: Vec<_> = buffers.into_iter().collect();
         let mut copies = self.stream.download_all([&self.status_buffer].into_iter().chain(buffers))?;
         self.status = bytemuck::pod_read_unaligned(&copies.remove(0));

@@ -4,7 +4,7 @@ use protolane_cuda::scan::{Items, TILE, TileStarts};
 use protolane_cuda::{Jobs, Kernel, Ptr, device_constants, device_structs};
 use protolane_plan::BadRows;
 
-use super::batch::{Batch, Content, ROWS, Step, removal_bytes, vector_bytes};
+use super::batch::{BatchResult, Content, GpuBatchState, ROWS, removal_bytes, vector_bytes};
 use super::kernels::{Span, tiled};
 
 device_constants! {
@@ -56,8 +56,8 @@ fn words(len: usize) -> usize {
     len / 32 + 1
 }
 
-impl Batch<'_> {
-    pub(super) fn compact(&mut self) -> Step {
+impl GpuBatchState<'_> {
+    pub(super) fn compact(&mut self) -> BatchResult {
         let mut removals = self.spread_removals()?;
         let mut removed = self.rank_removals(&removals)?;
         if self.plan.on_error == BadRows::Null {
@@ -109,7 +109,7 @@ impl Batch<'_> {
     }
 
     /// For each space, what goes from it: its own marks, and all that lies below those of the spaces above.
-    fn spread_removals(&mut self) -> Step<Vec<Removal>> {
+    fn spread_removals(&mut self) -> BatchResult<Vec<Removal>> {
         let sizes: Vec<usize> = self.spaces.iter().map(|space| removal_bytes(space.len)).collect();
         let mut slab = self.slab(sizes.iter().flat_map(|&bytes| [bytes; 2]), true)?;
         let (mut removals, mut depths) = (Vec::<Removal>::new(), Vec::<usize>::new());
@@ -139,7 +139,7 @@ impl Batch<'_> {
     }
 
     /// Fills in each removal's `before`, and gives how many go from each space.
-    fn rank_removals(&mut self, removals: &[Removal]) -> Step<Vec<u64>> {
+    fn rank_removals(&mut self, removals: &[Removal]) -> BatchResult<Vec<u64>> {
         let columns: Vec<_> =
             removals.iter().zip(&self.spaces).map(|(removal, space)| (removal.bitmap, words(space.len))).collect();
         let totals = self.stream.allocate(columns.len() * size_of::<u64>())?;

@@ -11,7 +11,7 @@ use protolane_cuda::{DeviceArray, DeviceBuffer, Jobs, Kernel, Ptr, Stream, devic
 use protolane_plan::Header;
 
 use super::LARGEST_REGION;
-use super::batch::{Batch, Content, Node, ROWS, Step, Stop, vector_bytes};
+use super::batch::{BatchResult, Content, GpuBatchState, ROWS, Stop, TableNode, vector_bytes};
 use super::kernels::{Span, tiled};
 use crate::rows::{Places, is_byte, not_rows};
 use crate::{DecodeError, HostRows, Result};
@@ -150,7 +150,7 @@ impl GpuRows {
     }
 }
 
-fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Staged> {
+fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> BatchResult<Staged> {
     if let Some((bytes, base, places)) = rows.neighbours(range.clone()).filter(|own| own.0.len() <= LARGEST_REGION) {
         let (layout, starts, sizes) = match places {
             Places::Offsets(offsets) => (OFFSETS, stream.upload(offsets)?, None),
@@ -198,7 +198,7 @@ fn stage_host(stream: &Stream, rows: &HostRows, range: Range<usize>) -> Step<Sta
     })
 }
 
-fn stage_device(stream: &Stream, array: &DeviceArray, range: Range<usize>) -> Step<Staged> {
+fn stage_device(stream: &Stream, array: &DeviceArray, range: Range<usize>) -> BatchResult<Staged> {
     let first = array.offset + range.start;
     let rows = range.len();
     let part =
@@ -232,7 +232,11 @@ fn stage_device(stream: &Stream, array: &DeviceArray, range: Range<usize>) -> St
 }
 
 /// The offsets and bytes of the values of `views`.
-fn gather_views(stream: &Stream, views: &DeviceBuffer, buffers: &[DeviceBuffer]) -> Step<(DeviceBuffer, DeviceBuffer)> {
+fn gather_views(
+    stream: &Stream,
+    views: &DeviceBuffer,
+    buffers: &[DeviceBuffer],
+) -> BatchResult<(DeviceBuffer, DeviceBuffer)> {
     let count = views.len() / 16;
     let total = stream.allocate(size_of::<u64>())?;
     // SAFETY: each view is four words, of which the first is its length.
@@ -257,9 +261,9 @@ fn gather_views(stream: &Stream, views: &DeviceBuffer, buffers: &[DeviceBuffer])
     Ok((offsets, bytes))
 }
 
-impl Batch<'_> {
+impl GpuBatchState<'_> {
     /// Makes the root node, whose messages are the rows without their envelopes.
-    pub(super) fn find_rows(&mut self) -> Step {
+    pub(super) fn find_rows(&mut self) -> BatchResult {
         let input = self.input;
         let span_bytes = input.rows * size_of::<Span>();
         let bitmap_bytes = vector_bytes(input.rows, 1);
@@ -288,7 +292,7 @@ impl Batch<'_> {
         // SAFETY: every buffer has an item for each row, and the kernel checks each row against the input's extent.
         unsafe { self.launch(&FIND_ROWS, &Jobs::new(TILE).with(job, input.rows)) }?;
         let present = Some(self.add_vector(ROWS, Content::Fixed(1), present));
-        self.nodes.push(Node {
+        self.nodes.push(TableNode {
             table: self.plan.root,
             depth: 0,
             space: ROWS,

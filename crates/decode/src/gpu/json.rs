@@ -5,7 +5,7 @@ use protolane_cuda::{Jobs, Kernel, Ptr, device_structs};
 use protolane_plan::{Store, TableId};
 use rayon::prelude::*;
 
-use super::batch::{Batch, Items, Step, Stop, VectorId};
+use super::batch::{BatchResult, GpuBatchState, Items, Stop, VectorId};
 use super::kernels::{IN_ARENA, MALFORMED, PROGRAM, Space, Span, UNSETTLED};
 use crate::json;
 use crate::validate::{self, Verdict};
@@ -27,8 +27,8 @@ struct JsonColumn {
     depth: u32,
 }
 
-impl Batch<'_> {
-    pub(super) fn render_json(&mut self) -> Step {
+impl GpuBatchState<'_> {
+    pub(super) fn render_json(&mut self) -> BatchResult {
         let columns = self.json_columns();
         if columns.is_empty() {
             return Ok(());

@@ -4,7 +4,9 @@ use protolane_cuda::scan::{TILE, TileStarts};
 use protolane_cuda::{DeviceBuffer, Jobs, Kernel, Ptr, device_structs};
 use protolane_plan::{Column, Field, Shape, Store};
 
-use super::batch::{Batch, Content, IndexSpace, Node, NodeId, Output, Step, Stop, removal_bytes, vector_bytes};
+use super::batch::{
+    BatchResult, Content, GpuBatchState, IndexSpace, NodeId, Output, Stop, TableNode, removal_bytes, vector_bytes,
+};
 use super::kernels::{Space, Span, tiled};
 use super::rules::{PACKABLE, width};
 
@@ -47,9 +49,9 @@ enum Pool {
     Scratch,
 }
 
-impl Batch<'_> {
+impl GpuBatchState<'_> {
     /// `totals` and `tiles` are the scan of the lists' counts.
-    pub(super) fn fill_lists(&mut self, lists: &[List], totals: &[u64], tiles: &TileStarts) -> Step {
+    pub(super) fn fill_lists(&mut self, lists: &[List], totals: &[u64], tiles: &TileStarts) -> BatchResult {
         if totals.iter().any(|&total| total > i32::MAX as u64) {
             return Err(Stop::TooLarge);
         }
@@ -73,7 +75,7 @@ impl Batch<'_> {
             let [offsets, items, dropped] = needs.map(|(pool, bytes)| slabs[pool as usize].take(bytes));
             let list = &lists[at];
             let dropped = Some(dropped).filter(|bitmap| !bitmap.is_empty());
-            let Node { table, depth, space: parent, spans, present, .. } = self.nodes[list.node];
+            let TableNode { table, depth, space: parent, spans, present, .. } = self.nodes[list.node];
             let IndexSpace { len, on_device: parent_record, .. } = self.spaces[parent];
             let layout = &self.decoder.rules.layouts[table];
             let job = FillJob {

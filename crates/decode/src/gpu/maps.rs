@@ -6,7 +6,7 @@ use protolane_cuda::scan::TILE;
 use protolane_cuda::{Jobs, Kernel, Ptr, device_structs};
 use protolane_plan::Shape;
 
-use super::batch::{Batch, Step};
+use super::batch::{BatchResult, GpuBatchState};
 use super::kernels::{Space, tiled};
 use super::rules::STORE_MASK;
 use super::walk::Walked;
@@ -26,8 +26,8 @@ device_structs! {
 
 static DROP_REPLACED_ENTRIES: Kernel = tiled("drop_replaced_entries");
 
-impl Batch<'_> {
-    pub(super) fn drop_replaced_entries(&mut self, level: &[Walked]) -> Step {
+impl GpuBatchState<'_> {
+    pub(super) fn drop_replaced_entries(&mut self, level: &[Walked]) -> BatchResult {
         let is_map =
             |walked: &&Walked| self.plan.tables[self.nodes[walked.node].table].shape == Shape::Entry { pruned: true };
         let maps: Vec<_> = level

@@ -21,7 +21,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use batch::{Batch, Stop};
+use batch::{GpuBatchState, Stop};
 pub use input::{GpuRows, Staged};
 pub use kernels::PROGRAM;
 use protolane_cuda::{DeviceArray, Stream};
@@ -87,7 +87,7 @@ impl GpuDecoder {
         let bytes = staged.bytes.len();
         let mut arena = (constants + (64 << 10) + bytes / 256 * self.arena_share.load(Relaxed)).min(LARGEST_REGION);
         loop {
-            match Batch::new(self, stream, staged, arena).and_then(|batch| batch.run(rows, input.clone())) {
+            match GpuBatchState::new(self, stream, staged, arena).and_then(|batch| batch.run(rows, input.clone())) {
                 Err(Stop::ArenaFull(needed)) if needed <= LARGEST_REGION => arena = (2 * needed).min(LARGEST_REGION),
                 outcome => return outcome.map_err(|stop| stop.into_error(input)),
             }

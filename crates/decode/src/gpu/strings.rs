@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use protolane_cuda::scan::{Items, TILE, TileStarts};
 use protolane_cuda::{DeviceBuffer, Jobs, Kernel, Ptr, device_structs};
 
-use super::batch::{Batch, Content, Step, Stop, VectorId};
+use super::batch::{BatchResult, Content, GpuBatchState, Stop, VectorId};
 use super::kernels::{Span, tiled};
 
 device_structs! {
@@ -35,8 +35,8 @@ pub struct StringSizes {
 /// The offsets and bytes of each string vector that has any values.
 pub type StringBuffers = HashMap<VectorId, [DeviceBuffer; 2]>;
 
-impl Batch<'_> {
-    pub(super) fn measure_strings(&mut self) -> Step<StringSizes> {
+impl GpuBatchState<'_> {
+    pub(super) fn measure_strings(&mut self) -> BatchResult<StringSizes> {
         let has_strings =
             |&vector: &VectorId| self.vectors[vector].content == Content::Strings && self.len_of(vector) > 0;
         let vectors: Vec<VectorId> = (0..self.vectors.len()).filter(has_strings).collect();
@@ -50,7 +50,10 @@ impl Batch<'_> {
         Ok(StringSizes { vectors, totals: bytemuck::pod_collect_to_vec(&self.wait([&totals])?[0]), tiles })
     }
 
-    pub(super) fn copy_strings(&mut self, StringSizes { vectors, totals, tiles }: StringSizes) -> Step<StringBuffers> {
+    pub(super) fn copy_strings(
+        &mut self,
+        StringSizes { vectors, totals, tiles }: StringSizes,
+    ) -> BatchResult<StringBuffers> {
         if totals.iter().any(|&total| total > i32::MAX as u64) {
             return Err(Stop::TooLarge);
         }

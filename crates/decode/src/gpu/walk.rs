@@ -6,7 +6,9 @@ use protolane_cuda::scan::{self, TileStarts};
 use protolane_cuda::{DeviceBuffer, Jobs, Kernel, Ptr, device_structs};
 use protolane_plan::{Column, Field, Shape, Store};
 
-use super::batch::{Batch, Content, Items, Node, NodeId, Output, SpaceId, Step, VectorId, vector_bytes};
+use super::batch::{
+    BatchResult, Content, GpuBatchState, Items, NodeId, Output, SpaceId, TableNode, VectorId, vector_bytes,
+};
 use super::kernels::{PROGRAM, Space, Span, WALK_THREADS};
 use super::lists::List;
 use super::rules::{FieldRule, IN_SCRATCH, is_span, width};
@@ -53,8 +55,8 @@ impl Walked {
     }
 }
 
-impl Batch<'_> {
-    pub(super) fn walk_level(&mut self, level: Range<NodeId>) -> Step {
+impl GpuBatchState<'_> {
+    pub(super) fn walk_level(&mut self, level: Range<NodeId>) -> BatchResult {
         let plan = self.plan;
         let rules = &self.decoder.rules;
         let tables = || self.nodes[level.clone()].iter().map(|node| &plan.tables[node.table]);
@@ -94,7 +96,7 @@ impl Batch<'_> {
         self.fill_lists(&lists, &bytemuck::pod_collect_to_vec(totals), &tiles)
     }
 
-    fn launch_walk(&mut self, level: Range<NodeId>, occupied: Ptr<u8>) -> Step<Vec<Walked>> {
+    fn launch_walk(&mut self, level: Range<NodeId>, occupied: Ptr<u8>) -> BatchResult<Vec<Walked>> {
         let sizes = self.nodes[level.clone()].iter().map(|node| {
             let len = self.spaces[node.space].len;
             let layout = &self.decoder.rules.layouts[node.table];
@@ -151,7 +153,7 @@ impl Batch<'_> {
         column: &Column,
         is_occupied: bool,
     ) -> Output {
-        let Node { table, space, present, depth, .. } = self.nodes[walked.node];
+        let TableNode { table, space, present, depth, .. } = self.nodes[walked.node];
         let has_default = column.default.is_some();
         // The walk writes a time over its seconds, even where there were none.
         let is_time = matches!(self.plan.tables[table].shape, Shape::Time(_));
@@ -180,7 +182,14 @@ impl Batch<'_> {
         values: DeviceBuffer,
     ) -> Items {
         if let (Store::Message, Some(table)) = (column.store, field.child) {
-            self.nodes.push(Node { table, depth: depth + 1, space, spans: values.ptr(), present, outputs: Vec::new() });
+            self.nodes.push(TableNode {
+                table,
+                depth: depth + 1,
+                space,
+                spans: values.ptr(),
+                present,
+                outputs: Vec::new(),
+            });
             return Items::Messages(self.nodes.len() - 1);
         }
         let content = if is_span(column.store) { Content::Strings } else { Content::Fixed(width(column.store)) };

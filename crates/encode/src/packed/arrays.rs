@@ -8,7 +8,7 @@ use arrow_buffer::{Buffer, MutableBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
-use super::{Node, Shape};
+use super::{PackedNode, Shape};
 use crate::column::{Addresses, Flat};
 use crate::{EncodeError, Result};
 
@@ -26,7 +26,7 @@ pub fn flatten(array: &dyn Array, arrays: &mut Vec<Flat>) {
     }
 }
 
-pub fn most_bytes(node: &Node, arrays: &[Flat], values: &Range<usize>) -> usize {
+pub fn most_bytes(node: &PackedNode, arrays: &[Flat], values: &Range<usize>) -> usize {
     const LENGTH_BYTES: usize = 10;
     let inner = arrays[node.id].inner(values);
     let below =
@@ -42,7 +42,7 @@ pub fn most_bytes(node: &Node, arrays: &[Flat], values: &Range<usize>) -> usize 
 
 /// Zeroed buffers, so that a missing value needs no write. Offsets are first filled with lengths.
 pub struct Blank<'a> {
-    node: &'a Node,
+    node: &'a PackedNode,
     len: usize,
     validity: MutableBuffer,
     values: MutableBuffer,
@@ -52,7 +52,7 @@ pub struct Blank<'a> {
 
 impl<'a> Blank<'a> {
     /// `measured` has the count of each array's bytes or items.
-    pub fn new(node: &'a Node, len: usize, measured: &[Addresses]) -> Result<Self> {
+    pub fn new(node: &'a PackedNode, len: usize, measured: &[Addresses]) -> Result<Self> {
         let count = measured[node.id].count as usize;
         let is_large = is_large(&node.data_type);
         if !is_large && count > i32::MAX as usize {

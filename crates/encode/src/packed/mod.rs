@@ -13,18 +13,18 @@ use arrow_schema::{DataType, FieldRef, SchemaRef};
 use protolane_codegen::{FunctionId, Module, Program, Settings};
 use protolane_decode::HostRows;
 
-use crate::column::{Addresses, Run, Table, write_rows};
+use crate::column::{AddressTable, Addresses, Run, write_rows};
 use crate::{EncodeError, Result};
 
 /// One array of the schema.
 #[derive(Debug)]
-struct Node {
+struct PackedNode {
     /// Its place among all arrays, each before its children. The rows are 0.
     id: usize,
     data_type: DataType,
     is_optional: bool,
     shape: Shape,
-    children: Vec<Node>,
+    children: Vec<PackedNode>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ enum Shape {
     Struct,
 }
 
-impl Node {
+impl PackedNode {
     fn new(data_type: &DataType, is_optional: bool, next_id: &mut usize) -> Result<Self> {
         let unsupported = || EncodeError::Usage(format!("packed rows cannot hold {data_type}"));
         let (shape, fields): (_, &[FieldRef]) = match data_type {
@@ -60,7 +60,7 @@ impl Node {
     }
 
     /// A struct's fields, each with its missing bit if it is optional.
-    fn fields(&self) -> Vec<(&Node, Option<usize>)> {
+    fn fields(&self) -> Vec<(&PackedNode, Option<usize>)> {
         let mut fields = Vec::new();
         let mut next_bit = 0;
         for child in &self.children {
@@ -79,7 +79,7 @@ impl Node {
 #[derive(Debug)]
 pub struct PackedRows {
     schema: SchemaRef,
-    root: Node,
+    root: PackedNode,
     arrays: usize,
     program: Program,
     pack: FunctionId,
@@ -93,7 +93,7 @@ impl PackedRows {
         let mut arrays = 0;
         let mut module = Module::default();
         let most_fields = settings.limits.fields;
-        let root = Node::new(&DataType::Struct(schema.fields().clone()), false, &mut arrays)?;
+        let root = PackedNode::new(&DataType::Struct(schema.fields().clone()), false, &mut arrays)?;
         let pack = pack::add(&mut module, &root, most_fields);
         let [measure, fill] = [false, true].map(|fills| unpack::add(&mut module, &root, fills, most_fields));
         Ok(Self { schema, root, arrays, program: Program::new(module, settings)?, pack, measure, fill })
@@ -111,7 +111,7 @@ impl PackedRows {
         }
         let mut arrays = Vec::new();
         arrays::flatten(&StructArray::from(batch.clone()), &mut arrays);
-        let table = Table::new(&arrays.iter().collect::<Vec<_>>());
+        let table = AddressTable::new(&arrays.iter().collect::<Vec<_>>());
         let most_bytes = |rows: &Range<usize>| arrays::most_bytes(&self.root, &arrays, rows);
         Ok(write_rows(batch.num_rows(), most_bytes, |rows, room| {
             let mut buffer = Box::new_uninit_slice(room);

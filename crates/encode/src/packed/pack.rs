@@ -3,10 +3,10 @@
 use protolane_codegen::Type::{U8, U16, U32, U64};
 use protolane_codegen::{Builder, FunctionId, Module, Val};
 
-use super::{Node, Shape};
-use crate::column::{COPY, Column};
+use super::{PackedNode, Shape};
+use crate::column::{ArrayView, COPY};
 
-pub fn add(module: &mut Module, root: &Node, most_fields: usize) -> FunctionId {
+pub fn add(module: &mut Module, root: &PackedNode, most_fields: usize) -> FunctionId {
     let put_length = module.function("put_length", |b, [length, out]| {
         let (rest, out) = (b.var(length), b.var(out));
         b.repeat(|| {
@@ -31,13 +31,13 @@ struct Packer<'m> {
 /// A value's node, and the function that packs it if it is nested.
 #[derive(Clone, Copy)]
 struct Item<'n> {
-    node: &'n Node,
+    node: &'n PackedNode,
     nested: Option<FunctionId>,
     put_length: FunctionId,
 }
 
 impl Packer<'_> {
-    fn item<'n>(&mut self, node: &'n Node) -> Item<'n> {
+    fn item<'n>(&mut self, node: &'n PackedNode) -> Item<'n> {
         let nested = match node.shape {
             Shape::Struct => Some(self.structure(node)),
             Shape::List => Some(self.list(node)),
@@ -46,7 +46,7 @@ impl Packer<'_> {
         Item { node, nested, put_length: self.put_length }
     }
 
-    fn structure(&mut self, node: &Node) -> FunctionId {
+    fn structure(&mut self, node: &PackedNode) -> FunctionId {
         let optional: Vec<usize> =
             node.children.iter().filter(|child| child.is_optional).map(|child| child.id).collect();
         let items = node.children.iter().map(|child| self.item(child)).collect::<Vec<_>>();
@@ -56,7 +56,7 @@ impl Packer<'_> {
                 for (at, eight) in ids.chunks(8).enumerate() {
                     let mut byte = b.constant(U8, 0);
                     for (bit, &id) in eight.iter().enumerate() {
-                        let is_missing = !Column(columns, id).validity().bit(index);
+                        let is_missing = !ArrayView::new(columns, id).validity().bit(index);
                         byte = byte | is_missing.to(U8) << bit as u64;
                     }
                     out.store(U8, at as i32, byte);
@@ -80,16 +80,17 @@ impl Packer<'_> {
         })
     }
 
-    fn list(&mut self, node: &Node) -> FunctionId {
+    fn list(&mut self, node: &PackedNode) -> FunctionId {
         let item = self.item(&node.children[0]);
         self.module.function("pack_list", |b, [columns, index, out]| {
-            let (first, end) = Column(columns, node.id).extent(index);
+            let (first, end) = ArrayView::new(columns, node.id).extent(index);
             let out = b.var(b.call(item.put_length, &[end - first, out]));
             if item.node.is_optional {
                 let missing = out.get();
                 let byte = b.var(b.constant(U8, 0));
                 b.count_up(b.word(0), end - first, |at| {
-                    let bit = (!Column(columns, item.node.id).validity().bit(first + at)).to(U8) << (at & 7).to(U8);
+                    let bit =
+                        (!ArrayView::new(columns, item.node.id).validity().bit(first + at)).to(U8) << (at & 7).to(U8);
                     byte.set((at & 7).equals(0).select(bit, byte.get() | bit));
                     (missing + (at >> 3)).store(U8, 0, byte.get());
                 });
@@ -107,12 +108,14 @@ impl Item<'_> {
             return self.value(b, columns, index, out);
         }
         let end = b.var(out);
-        b.when(Column(columns, self.node.id).validity().bit(index), || end.set(self.value(b, columns, index, out)));
+        b.when(ArrayView::new(columns, self.node.id).validity().bit(index), || {
+            end.set(self.value(b, columns, index, out))
+        });
         end.get()
     }
 
     fn value<'b>(&self, b: &'b Builder<'b>, columns: Val<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
-        let column = Column(columns, self.node.id);
+        let column = ArrayView::new(columns, self.node.id);
         match (self.nested, self.node.shape) {
             (Some(nested), _) => b.call(nested, &[columns, index, out]),
             (_, Shape::Fixed(bytes)) => {

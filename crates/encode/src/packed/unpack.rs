@@ -10,13 +10,13 @@ use protolane_codegen::Type::{U8, U64};
 use protolane_codegen::{Builder, FunctionId, Module, Val};
 
 use super::pack::copy_fixed;
-use super::{Node, Shape};
-use crate::column::{Addresses, COPY, Column};
+use super::{PackedNode, Shape};
+use crate::column::{Addresses, ArrayView, COPY};
 
 /// Where the rows' own column, which has no other use for it, keeps the last length that was read.
 const LENGTH: i32 = offset_of!(Addresses, count) as i32;
 
-pub fn add(module: &mut Module, root: &Node, fills: bool, most_fields: usize) -> FunctionId {
+pub fn add(module: &mut Module, root: &PackedNode, fills: bool, most_fields: usize) -> FunctionId {
     let read_length = module.function("read_length", |b, [columns, start, end]| {
         let length = b.var(b.word(0));
         let at = b.var(start);
@@ -57,7 +57,7 @@ struct Reader<'b> {
 }
 
 impl Unpacker<'_> {
-    fn nested(&mut self, node: &Node) -> Option<FunctionId> {
+    fn nested(&mut self, node: &PackedNode) -> Option<FunctionId> {
         match node.shape {
             Shape::Struct => Some(self.structure(node)),
             Shape::List => Some(self.list(node)),
@@ -65,10 +65,10 @@ impl Unpacker<'_> {
         }
     }
 
-    fn structure(&mut self, node: &Node) -> FunctionId {
+    fn structure(&mut self, node: &PackedNode) -> FunctionId {
         let fields = node.fields().into_iter().map(|(field, bit)| (field, bit, self.nested(field))).collect::<Vec<_>>();
         let rules = self.rules;
-        let add_part = |part: &[(&Node, Option<usize>, Option<FunctionId>)]| {
+        let add_part = |part: &[(&PackedNode, Option<usize>, Option<FunctionId>)]| {
             self.module.function("unpack_fields", |b, [columns, index, start, end, missing]| {
                 // A byte of missing bits is loaded once, and lives across the code of up to eight fields.
                 let reader = Reader { b, rules, columns, end };
@@ -99,7 +99,7 @@ impl Unpacker<'_> {
         })
     }
 
-    fn list(&mut self, node: &Node) -> FunctionId {
+    fn list(&mut self, node: &PackedNode) -> FunctionId {
         let item = &node.children[0];
         let nested = self.nested(&node.children[0]);
         let rules = self.rules;
@@ -134,8 +134,8 @@ impl<'b> Reader<'b> {
     }
 
     /// Gives a string or a list its bytes or items, and returns how many there were before.
-    fn grow(self, node: &Node, index: Val<'b>, length: Val<'b>) -> Val<'b> {
-        let column = Column(self.columns, node.id);
+    fn grow(self, node: &PackedNode, index: Val<'b>, length: Val<'b>) -> Val<'b> {
+        let column = ArrayView::new(self.columns, node.id);
         let count = offset_of!(Addresses, count);
         let before = self.columns.load(U64, column.field(count));
         self.columns.store(U64, column.field(count), before + length);
@@ -145,9 +145,9 @@ impl<'b> Reader<'b> {
         before
     }
 
-    fn value(self, node: &Node, nested: Option<FunctionId>, index: Val<'b>, start: Val<'b>) -> Val<'b> {
+    fn value(self, node: &PackedNode, nested: Option<FunctionId>, index: Val<'b>, start: Val<'b>) -> Val<'b> {
         let b = self.b;
-        let column = Column(self.columns, node.id);
+        let column = ArrayView::new(self.columns, node.id);
         let set_bit = |bitmap: Val<'b>, bit: Val<'b>| {
             let place = bitmap + (index >> 3);
             place.store(U8, 0, place.load(U8, 0) | bit.to(U8) << (index & 7).to(U8));

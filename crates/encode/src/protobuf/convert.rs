@@ -66,35 +66,36 @@ pub fn values(plan: &Plan, field: &Field, column: &ArrayRef, path: &str, check: 
         Kind::String => LargeUtf8,
         Kind::Bytes | Kind::Message | Kind::Group => LargeBinary,
     };
-    let mut source = Source { field, column, path, check };
+    let mut conversion = Conversion { field, column, path, check };
     match (column.data_type(), field.child, field.enumeration) {
-        (Dictionary(_, plain), ..) => values(plan, field, &cast(column, plain)?, path, source.check),
+        (Dictionary(_, plain), ..) => values(plan, field, &cast(column, plain)?, path, conversion.check),
         (Null, ..) => Ok(new_null_array(&wanted, column.len())),
-        (_, Some(table), _) => source.message(plan, table),
-        (own, _, Some(id)) if own.is_string() || own.is_numeric() => source.enumeration(&plan.enums[id]),
+        (_, Some(table), _) => conversion.message(plan, table),
+        (own, _, Some(id)) if own.is_string() || own.is_numeric() => conversion.enumeration(&plan.enums[id]),
         (own, ..)
             if *own == wanted || matches!((own, field.kind), (Utf8, Kind::String) | (Utf8 | Binary, Kind::Bytes)) =>
         {
             Ok(column.clone())
         }
-        (own, ..) if own.is_numeric() && wanted.is_numeric() => source.number(&wanted),
+        (own, ..) if own.is_numeric() && wanted.is_numeric() => conversion.number(&wanted),
         (own, ..) if (own.is_string() || is_binary(own)) && matches!(field.kind, Kind::String | Kind::Bytes) => {
             let converted = cast(&cast(column, &LargeBinary)?, &wanted)?;
-            source.refuse(|at| converted.is_null(at), |_| "it is not valid UTF-8".into());
+            conversion.refuse(|at| converted.is_null(at), |_| "it is not valid UTF-8".into());
             Ok(converted)
         }
         _ => Err(mismatch(field, column, path)),
     }
 }
 
-struct Source<'a> {
+/// One column on its way to the type of its field.
+struct Conversion<'a> {
     field: &'a Field,
     column: &'a ArrayRef,
     path: &'a str,
     check: &'a mut Check,
 }
 
-impl Source<'_> {
+impl Conversion<'_> {
     /// Refuses each value that is not null and `is_misfit`. `cause` is given its text.
     fn refuse(&mut self, is_misfit: impl Fn(usize) -> bool, cause: impl FnOnce(String) -> String) {
         let nulls = self.column.nulls();

@@ -8,7 +8,7 @@ use protolane_codegen::{Builder, FunctionId, Module, Val};
 use protolane_plan::Kind;
 
 use super::{Member, Presence};
-use crate::column::{Addresses, COPY, Column};
+use crate::column::{Addresses, ArrayView, COPY};
 
 /// Whole words are stored, so this many bytes before the output are overwritten too.
 pub const OVERHANG: usize = 2 * SHORT_BYTES as usize;
@@ -102,8 +102,8 @@ impl<'m> Generator<'m> {
         let add_part = |part: &[(&Member, usize, Option<FunctionId>)]| {
             self.module.function(format!("fields_from_{}", part[0].0.number), |b, [columns, index, mut out]| {
                 for &(member, at, child) in part.iter().rev() {
-                    let field = Field { b, member, child, put_varint, put_string };
-                    out = field.write(Column(columns, at), index, out);
+                    let field = FieldWriter { b, member, child, put_varint, put_string };
+                    out = field.write(ArrayView::new(columns, at), index, out);
                 }
                 out
             })
@@ -121,7 +121,7 @@ impl<'m> Generator<'m> {
     }
 }
 
-struct Field<'b, 'm> {
+struct FieldWriter<'b, 'm> {
     b: &'b Builder<'b>,
     member: &'m Member,
     child: Option<FunctionId>,
@@ -129,8 +129,8 @@ struct Field<'b, 'm> {
     put_string: FunctionId,
 }
 
-impl<'b> Field<'b, '_> {
-    fn write(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
+impl<'b> FieldWriter<'b, '_> {
+    fn write(&self, column: ArrayView<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
         let b = self.b;
         let is_implicit = self.member.presence == Presence::Implicit;
         let mut is_written = column.validity().bit(index);
@@ -161,9 +161,9 @@ impl<'b> Field<'b, '_> {
         start.get()
     }
 
-    fn list(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
+    fn list(&self, column: ArrayView<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
         let (first, end) = column.extent(index);
-        let items = Column(column.0, column.1 + 1);
+        let items = ArrayView::new(column.columns, column.index + 1);
         let start = self.b.var(out);
         if self.member.presence == Presence::List {
             self.b.count_down(first, end, |item| start.set(self.record(items, item, start.get())));
@@ -174,7 +174,7 @@ impl<'b> Field<'b, '_> {
     }
 
     /// One value with its tag.
-    fn record(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
+    fn record(&self, column: ArrayView<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
         match self.member.kind {
             Kind::Group => self.tag(Kind::Group.wire_type(), self.contents(column, index, self.tag(GROUP_END, out))),
             Kind::String | Kind::Bytes | Kind::Message if self.child.is_none() => {
@@ -186,9 +186,11 @@ impl<'b> Field<'b, '_> {
         }
     }
 
-    fn contents(&self, column: Column<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
+    fn contents(&self, column: ArrayView<'b>, index: Val<'b>, out: Val<'b>) -> Val<'b> {
         if let Some(child) = self.child {
-            return self.b.call(child, &[column.0 + ((column.1 + 1) * size_of::<Addresses>()) as u64, index, out]);
+            return self
+                .b
+                .call(child, &[column.columns + ((column.index + 1) * size_of::<Addresses>()) as u64, index, out]);
         }
         let (first, end) = column.extent(index);
         self.b.call_routine(COPY, &[out - (end - first), column.values() + first, end - first])
@@ -212,7 +214,7 @@ impl<'b> Field<'b, '_> {
     }
 
     /// A number's bits as they go on the wire.
-    fn number(&self, column: Column<'b>, index: Val<'b>) -> Val<'b> {
+    fn number(&self, column: ArrayView<'b>, index: Val<'b>) -> Val<'b> {
         let load = |own| column.values().element(own, index).load(own, 0);
         let zigzag = |value: Val<'b>, top: u64| value << 1 ^ value.binary(Binary::ShiftRightSigned, top);
         match self.member.kind {

@@ -16,7 +16,7 @@ use bind::{Binder, Bound};
 use protolane_codegen::{FunctionId, Program, Settings};
 use protolane_plan::{Kind, Plan};
 
-use crate::column::{Run, Table, write_rows};
+use crate::column::{AddressTable, Run, write_rows};
 use crate::{EncodeError, Result};
 
 /// How a column is written. The code depends on nothing else.
@@ -82,7 +82,7 @@ impl Encoder {
         for column in &bound {
             column.flatten(&mut arrays);
         }
-        let table = Table::new(&arrays);
+        let table = AddressTable::new(&arrays);
         let most_bytes = |rows: &Range<usize>| {
             generate::OVERHANG + bound.iter().map(|column| column.most_bytes(rows)).sum::<usize>()
         };

@@ -10,12 +10,12 @@ use super::value::Value;
 use crate::Result;
 use crate::choice::{KeyFacts, Method, Sample, choose, tries_dictionary};
 use crate::layout::Cuts;
-use crate::page::{Chunk, Codec, Facts, Header};
-use crate::tree::{Node, Physical};
+use crate::page::{Codec, ColumnChunk, Facts, Header};
+use crate::tree::{Physical, SchemaNode};
 
 /// A leaf's levels, and how many entries and values come before each checkpoint.
 pub struct Leaf<'a> {
-    pub node: &'a Node,
+    pub node: &'a SchemaNode,
     pub physical: Physical,
     pub codec: Codec,
     pub rep: &'a [u8],
@@ -54,7 +54,7 @@ impl Leaf<'_> {
         before[self.cuts.pages[page]]..before[self.cuts.pages[page + 1]]
     }
 
-    pub fn encode<T: Value>(&self, values: &[T]) -> Result<Chunk> {
+    pub fn encode<T: Value>(&self, values: &[T]) -> Result<ColumnChunk> {
         let physical = self.physical;
         let pages = 0..self.cuts.pages();
         let string_bytes =
@@ -124,7 +124,7 @@ impl Leaf<'_> {
             )
         }));
         let pages = finished.into_iter().collect::<Result<_>>()?;
-        Ok(Chunk { method, facts, key_widths: method.key_widths(&key_facts), pages, growth })
+        Ok(ColumnChunk { method, facts, key_widths: method.key_widths(&key_facts), pages, growth })
     }
 
     /// `distinct` has each of the page's `values` at least once. `growth` has the string bytes of each interval.

@@ -10,8 +10,8 @@ use super::View;
 use super::chunk::{Leaf, count_of};
 use crate::Result;
 use crate::layout::{Cuts, Part};
-use crate::page::{Chunk, Codec};
-use crate::tree::{Node, NodeId, NodeKind, Physical, Tree};
+use crate::page::{Codec, ColumnChunk};
+use crate::tree::{NodeId, NodeKind, Physical, SchemaNode, Tree};
 
 /// The rows, or the items of one list.
 struct Space<'a> {
@@ -34,7 +34,7 @@ struct Shredder<'a> {
 }
 
 /// Encodes a row group, and gives a chunk for each leaf.
-pub fn encode(tree: &Tree, parts: &[Part<&[View]>], cuts: &Cuts, codec: Codec) -> Result<Vec<Chunk>> {
+pub fn encode(tree: &Tree, parts: &[Part<&[View]>], cuts: &Cuts, codec: Codec) -> Result<Vec<ColumnChunk>> {
     let zeros = vec![0; cuts.rows[cuts.intervals()]];
     let rows = Space {
         ranges: parts.to_vec(),
@@ -49,7 +49,7 @@ pub fn encode(tree: &Tree, parts: &[Part<&[View]>], cuts: &Cuts, codec: Codec) -
 
 impl Shredder<'_> {
     /// `levels` has the definition level that each item of `space` has reached above these nodes.
-    fn nodes(&self, nodes: &[NodeId], space: &Space, levels: &[u8]) -> Result<Vec<Chunk>> {
+    fn nodes(&self, nodes: &[NodeId], space: &Space, levels: &[u8]) -> Result<Vec<ColumnChunk>> {
         let chunks = nodes.par_iter().with_max_len(1).map(|&id| {
             let node = &self.tree.nodes[id];
             let levels = if node.nullable { Cow::Owned(space.define(id, node, levels)) } else { Cow::Borrowed(levels) };
@@ -68,7 +68,14 @@ impl Shredder<'_> {
         Ok(chunks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
-    fn leaf(&self, id: NodeId, node: &Node, physical: Physical, space: &Space, levels: &[u8]) -> Result<Chunk> {
+    fn leaf(
+        &self,
+        id: NodeId,
+        node: &SchemaNode,
+        physical: Physical,
+        space: &Space,
+        levels: &[u8],
+    ) -> Result<ColumnChunk> {
         let mut values_before = vec![0];
         for interval in space.items_before.windows(2) {
             values_before
@@ -104,7 +111,7 @@ impl Shredder<'_> {
 
 impl<'a> Space<'a> {
     /// Raises the levels of the items that are valid at a nullable node, and at all above it.
-    fn define(&self, id: NodeId, node: &Node, above: &[u8]) -> Vec<u8> {
+    fn define(&self, id: NodeId, node: &SchemaNode, above: &[u8]) -> Vec<u8> {
         /// A byte of 0 or 1 for each bit.
         fn spread(bits: u8) -> [u8; 8] {
             const ONES: u64 = 0x0101_0101_0101_0101;
@@ -148,7 +155,7 @@ impl<'a> Space<'a> {
     }
 
     /// The space of the items of the list `id`, whose own definition levels are `levels`.
-    fn expand(&self, id: NodeId, node: &Node, levels: &[u8]) -> Space<'a> {
+    fn expand(&self, id: NodeId, node: &SchemaNode, levels: &[u8]) -> Space<'a> {
         let mut lengths = Vec::with_capacity(levels.len() + 1);
         let mut ranges = Vec::new();
         for Part { batch, rows } in &self.ranges {

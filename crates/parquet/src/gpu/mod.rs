@@ -23,7 +23,7 @@ pub(crate) use views::DeviceViews;
 use crate::Result;
 use crate::checksum::CRC_TABLES;
 use crate::layout::{Cuts, Part};
-use crate::page::{Chunk, Codec};
+use crate::page::{Codec, ColumnChunk};
 use crate::tree::Tree;
 
 #[derive(Clone)]
@@ -73,7 +73,7 @@ impl GpuEncoder {
         cuts: &Cuts,
         codec: Codec,
         fetch: bool,
-    ) -> Result<(Vec<Chunk>, Option<OnDevice>)> {
+    ) -> Result<(Vec<ColumnChunk>, Option<OnDevice>)> {
         let stream = self.stream.fork()?;
         let outcome = self.encode_on(&stream, parts, cuts, codec, fetch);
         // The columns belong to another queue, and may be freed once this returns.
@@ -88,7 +88,7 @@ impl GpuEncoder {
         cuts: &Cuts,
         codec: Codec,
         fetch: bool,
-    ) -> Result<(Vec<Chunk>, Option<DeviceBuffer>)> {
+    ) -> Result<(Vec<ColumnChunk>, Option<DeviceBuffer>)> {
         let mut group = Group { encoder: self, stream, cuts, seed: RandomState::new().hash_one(0), held: Vec::new() };
         let leaves = group.shred(parts)?;
         let (samples, dictionaries) = group.build_dictionaries(&leaves)?;
@@ -100,7 +100,7 @@ impl GpuEncoder {
         let mut pages = pages.into_iter();
         let chunks = plans.into_iter().map(|plan| {
             let count = usize::from(plan.by_frequency().is_some()) + plan.facts.len();
-            Chunk {
+            ColumnChunk {
                 key_widths: plan.method.key_widths(&plan.keys),
                 method: plan.method,
                 facts: plan.facts,

@@ -11,7 +11,7 @@ use super::growth::GrowthJob;
 use super::kernels::{BLOCK_ITEMS, Values, tiled};
 use super::views::{Columns, DeviceViews, View, first_nullable};
 use crate::layout::Part;
-use crate::tree::{Node, NodeId, NodeKind, Physical};
+use crate::tree::{NodeId, NodeKind, Physical, SchemaNode};
 use crate::{Result, WriteError};
 
 device_structs! {
@@ -68,7 +68,7 @@ struct Space {
 }
 
 pub struct Leaf<'a> {
-    pub node: &'a Node,
+    pub node: &'a SchemaNode,
     pub physical: Physical,
     pub rep: Ptr<u8>,
     pub def: Ptr<u8>,

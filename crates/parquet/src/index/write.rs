@@ -9,7 +9,7 @@ use super::{Encoding, KEY, MAGIC, VERSION};
 use crate::Result;
 use crate::choice::Method;
 use crate::layout::Cuts;
-use crate::page::{Chunk, Finished, put_varint};
+use crate::page::{ColumnChunk, Finished, put_varint};
 use crate::tree::Physical;
 
 /// What comes before the records of a row group's chunks.
@@ -23,7 +23,7 @@ pub fn group_record(cuts: &Cuts, fragment_bytes: usize) -> Vec<u8> {
     record
 }
 
-pub fn chunk_record(chunk: &Chunk, physical: Physical, cuts: &Cuts) -> Vec<u8> {
+pub fn chunk_record(chunk: &ColumnChunk, physical: Physical, cuts: &Cuts) -> Vec<u8> {
     let encoding = match chunk.method {
         Method::Plain => Encoding::Plain,
         Method::Dictionary { .. } => Encoding::Keys,

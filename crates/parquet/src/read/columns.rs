@@ -11,15 +11,15 @@ use super::{ParquetFile, ReadError, Result};
 #[derive(Debug)]
 pub struct Selection {
     pub schema: SchemaRef,
-    pub columns: Vec<Column>,
+    pub columns: Vec<SelectedColumn>,
     /// The arrays of the columns that kernels can read, each before its children.
-    pub nodes: Vec<Node>,
-    pub leaves: Vec<Leaf>,
+    pub nodes: Vec<ArrayNode>,
+    pub leaves: Vec<SelectedLeaf>,
 }
 
 /// A top-level column.
 #[derive(Debug)]
-pub struct Column {
+pub struct SelectedColumn {
     /// Its selected leaves, as the file numbers them.
     pub leaves: Vec<usize>,
     /// Its node, unless only the `parquet` crate can read it.
@@ -27,7 +27,7 @@ pub struct Column {
 }
 
 #[derive(Debug)]
-pub struct Node {
+pub struct ArrayNode {
     pub path: String,
     pub data_type: DataType,
     pub shape: Shape,
@@ -66,7 +66,7 @@ pub enum Shape {
 }
 
 #[derive(Debug)]
-pub struct Leaf {
+pub struct SelectedLeaf {
     /// Its number in the file.
     pub column: usize,
     /// The nodes that are made from its levels: those that it is the first leaf of. Its own is the last.
@@ -192,7 +192,7 @@ impl Selection {
                 selection.nodes.truncate(nodes);
                 selection.leaves.truncate(first_leaf);
             }
-            selection.columns.push(Column { leaves, root });
+            selection.columns.push(SelectedColumn { leaves, root });
         }
         Ok(selection)
     }
@@ -214,7 +214,7 @@ impl Selection {
         if place.def >= 128 {
             return None;
         }
-        self.nodes.push(Node {
+        self.nodes.push(ArrayNode {
             path,
             data_type: field.data_type().clone(),
             shape,
@@ -229,7 +229,7 @@ impl Selection {
                 let column = columns.next()?;
                 let first = self.leaves.last().map_or(0, |leaf| leaf.nodes.end);
                 let needs_repetition = self.nodes[first..].iter().any(|node| matches!(node.shape, Shape::List { .. }));
-                self.leaves.push(Leaf { column, nodes: first..id + 1, needs_repetition });
+                self.leaves.push(SelectedLeaf { column, nodes: first..id + 1, needs_repetition });
                 let stored = &file.footer.parquet_schema().columns()[column];
                 let fits = (stored.max_rep_level(), stored.max_def_level()) == (place.depth.into(), place.def.into());
                 let is_described = groups.iter().all(|group| group.chunks[column].is_some());

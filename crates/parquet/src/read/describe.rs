@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Plan;
 use super::columns::Shape;
-use super::plan::Batch;
+use super::plan::PlannedBatch;
 use super::sizes::{Window, estimate, merged};
 use crate::Codec;
 use crate::index::Encoding;
@@ -94,7 +94,7 @@ impl Plan {
         self.batches.iter().zip(earlier).map(|(batch, earlier)| self.describe_batch(batch, earlier)).collect()
     }
 
-    fn describe_batch(&self, batch: &Batch, earlier: Option<&Batch>) -> BatchPlan {
+    fn describe_batch(&self, batch: &PlannedBatch, earlier: Option<&PlannedBatch>) -> BatchPlan {
         let window = self.window(batch.group, batch.span.clone());
         let footer = self.file.metadata().row_group(batch.group);
         let earlier = earlier.filter(|earlier| earlier.group == batch.group);

@@ -10,7 +10,7 @@ use protolane_cuda::{DeviceBuffer, Stream};
 
 use super::intervals::with_raw_intervals;
 use super::source::Cursor;
-use super::{IndexState, ReadError, Result, Source, guarded};
+use super::{IndexState, ReadAt, ReadError, Result, guarded};
 use crate::index::{self, GroupIndex, Pointer};
 
 /// A Parquet file's metadata, and the way to its pages. Clones are cheap.
@@ -33,7 +33,7 @@ struct Index {
 
 impl ParquetFile {
     /// Reads the metadata, and no page.
-    pub fn open(source: Arc<dyn Source>) -> Result<Self> {
+    pub fn open(source: Arc<dyn ReadAt>) -> Result<Self> {
         let whole = Cursor { rest: 0..source.size().map_err(ReadError::file)?, source };
         let plain = guarded(|| ParquetMetaDataReader::new().parse_and_finish(&whole))?;
         let mut group_starts = vec![0u64];

@@ -9,7 +9,7 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchR
 use rayon::prelude::*;
 
 use super::levels::check_skipped;
-use super::plan::Batch;
+use super::plan::PlannedBatch;
 use super::{Plan, ReadError, Result, guarded};
 
 /// Some of a plan's top-level columns, batch after batch.
@@ -38,7 +38,7 @@ impl HostColumns {
         Self { subsets: subsets.collect(), open: None }
     }
 
-    pub fn read(&mut self, plan: &Plan, batch: &Batch) -> Result<Vec<ArrayRef>> {
+    pub fn read(&mut self, plan: &Plan, batch: &PlannedBatch) -> Result<Vec<ArrayRef>> {
         if self.subsets.is_empty() {
             return Ok(Vec::new());
         }
@@ -63,7 +63,7 @@ impl HostColumns {
         Ok(parts.into_iter().flat_map(|part| part.into_parts().1).collect())
     }
 
-    fn start(&self, plan: &Plan, batch: &Batch) -> Result<Open> {
+    fn start(&self, plan: &Plan, batch: &PlannedBatch) -> Result<Open> {
         let last = plan.batches.partition_point(|other| other.group <= batch.group) - 1;
         let rest = batch.rows.start..plan.batches[last].rows.end;
         let readers = self.subsets.par_iter().map(|(mask, _)| {

@@ -26,7 +26,7 @@ pub use gpu::{GpuReader, Queued};
 pub use host::HostReader;
 pub use plan::{Plan, Request};
 use protolane_cuda::DeviceError;
-pub use source::Source;
+pub use source::ReadAt;
 
 pub use crate::index::IndexState;
 
@@ -103,7 +103,7 @@ mod tests {
 
     struct Forbidden;
 
-    impl Source for Forbidden {
+    impl ReadAt for Forbidden {
         fn size(&self) -> io::Result<u64> {
             Err(io::ErrorKind::PermissionDenied.into())
         }

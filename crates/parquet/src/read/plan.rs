@@ -27,7 +27,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Batch {
+pub(super) struct PlannedBatch {
     pub group: usize,
     /// As its row group numbers them.
     pub rows: Range<usize>,
@@ -42,7 +42,7 @@ pub(super) struct Batch {
 pub struct Plan {
     pub(super) file: ParquetFile,
     pub(super) selection: Selection,
-    pub(super) batches: Vec<Batch>,
+    pub(super) batches: Vec<PlannedBatch>,
 }
 
 impl Plan {
@@ -107,7 +107,7 @@ impl Plan {
         })
     }
 
-    fn cut_by_estimate(&self, groups: &[(usize, Range<usize>)], request: &Request) -> Result<Vec<Batch>> {
+    fn cut_by_estimate(&self, groups: &[(usize, Range<usize>)], request: &Request) -> Result<Vec<PlannedBatch>> {
         let most_bytes =
             request.batch_bytes.unwrap_or(UNINDEXED_BATCH_BYTES).min(request.memory_budget.unwrap_or(usize::MAX));
         let mut batches = Vec::new();
@@ -122,7 +122,7 @@ impl Plan {
             batches.extend(rows.clone().step_by(step).map(|start| {
                 let rows = start..rows.end.min(start + step);
                 let needs = Needs { output: gpu::STATUS_ROOM + row_bytes * rows.len(), ..Needs::default() };
-                Batch { group: *group, rows, span: 0..0, load: 0..0, needs }
+                PlannedBatch { group: *group, rows, span: 0..0, load: 0..0, needs }
             }));
         }
         Ok(batches)
@@ -170,12 +170,12 @@ fn furthest(ends: Range<usize>, fits: impl Fn(usize) -> bool) -> usize {
 }
 
 /// The batches of one row group, each as long as `limits` allow. Neighbours share a load where that fits too.
-fn cut(window: &Window, group: usize, rows: &Range<usize>, limits: Needs) -> Vec<Batch> {
+fn cut(window: &Window, group: usize, rows: &Range<usize>, limits: Needs) -> Vec<PlannedBatch> {
     let fits = |needs: Needs| needs.scratch <= limits.scratch && needs.output <= limits.output;
     let span = window.span.clone();
     let needs = window.needs();
     if fits(needs) && needs.load <= limits.load {
-        return vec![Batch { group, rows: rows.clone(), load: span.clone(), span, needs }];
+        return vec![PlannedBatch { group, rows: rows.clone(), load: span.clone(), span, needs }];
     }
     let mut batches = Vec::new();
     let mut start = window.span.start;
@@ -190,7 +190,7 @@ fn cut(window: &Window, group: usize, rows: &Range<usize>, limits: Needs) -> Vec
             let rows = own.rows().start.max(rows.start)..own.rows().end.min(rows.end);
             let needs = Needs { load: load_bytes, ..own.needs() };
             start = own.span.end;
-            batches.push(Batch { group, rows, span: own.span, load: load.clone(), needs });
+            batches.push(PlannedBatch { group, rows, span: own.span, load: load.clone(), needs });
         }
     }
     batches

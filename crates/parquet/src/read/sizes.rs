@@ -6,7 +6,7 @@ use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use protolane_cuda::Slab;
 
-use super::columns::{Leaf, Node, Selection, Shape};
+use super::columns::{ArrayNode, SelectedLeaf, Selection, Shape};
 use super::gpu;
 use crate::Codec;
 use crate::index::{ChunkIndex, GroupIndex, PageIndex, Series};
@@ -40,7 +40,7 @@ impl Buffers {
     }
 }
 
-impl Node {
+impl ArrayNode {
     /// The series of its slots, and of the items or bytes in them, in the chunk of a leaf below it.
     pub fn series<'a>(&self, chunk: &'a ChunkIndex) -> (&'a Series, Option<&'a Series>) {
         let depth = usize::from(self.place.depth);
@@ -67,7 +67,7 @@ impl<'a> Window<'a> {
         self.group.cuts.pages_of(&self.span)
     }
 
-    pub fn chunks(&self) -> impl Iterator<Item = (&'a Leaf, &'a ChunkIndex)> + use<'a> {
+    pub fn chunks(&self) -> impl Iterator<Item = (&'a SelectedLeaf, &'a ChunkIndex)> + use<'a> {
         let group = self.group;
         self.selection.leaves.iter().filter_map(move |leaf| Some((leaf, group.chunks[leaf.column].as_ref()?)))
     }
@@ -170,7 +170,7 @@ impl Needs {
 }
 
 /// Whether a chunk below `node` has a level that makes it null. A histogram that does not add up is not believed.
-fn may_have_nulls(node: &Node, chunk: &ColumnChunkMetaData) -> bool {
+fn may_have_nulls(node: &ArrayNode, chunk: &ColumnChunkMetaData) -> bool {
     let counts = chunk.definition_level_histogram().map(|histogram| histogram.values());
     let counts =
         counts.filter(|counts| counts.iter().fold(0, |sum: i64, &count| sum.wrapping_add(count)) == chunk.num_values());

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parquet::file::reader::{ChunkReader, Length};
 
 /// Bytes that several threads can read at once.
-pub trait Source: Send + Sync {
+pub trait ReadAt: Send + Sync {
     /// How many there are.
     fn size(&self) -> io::Result<u64>;
 
@@ -24,7 +24,7 @@ pub trait Source: Send + Sync {
     }
 }
 
-impl Source for File {
+impl ReadAt for File {
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
     }
@@ -34,7 +34,7 @@ impl Source for File {
     }
 }
 
-impl Source for Bytes {
+impl ReadAt for Bytes {
     fn size(&self) -> io::Result<u64> {
         Ok(self.len() as u64)
     }
@@ -51,7 +51,7 @@ impl Source for Bytes {
 /// The rest of a source from some offset, as the `parquet` crate reads it.
 #[derive(Clone)]
 pub struct Cursor {
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn ReadAt>,
     pub rest: Range<u64>,
 }
 

@@ -14,7 +14,7 @@ use parquet::arrow::ProjectionMask;
 use protolane_cuda::{DeviceArray, Stream};
 use protolane_parquet::inspect::inspect_rows;
 use protolane_parquet::read::{
-    GpuReader, HostReader, IndexState, ParquetFile, Plan, Queued, Request, Source, StepKind,
+    GpuReader, HostReader, IndexState, ParquetFile, Plan, Queued, ReadAt, Request, StepKind,
 };
 use protolane_parquet::{Codec, Settings};
 
@@ -191,7 +191,7 @@ fn a_batch_takes_one_allocation_and_one_wait_or_none_at_any_width() {
 
 struct Watched(Bytes, Mutex<Vec<Range<u64>>>);
 
-impl Source for Watched {
+impl ReadAt for Watched {
     fn size(&self) -> io::Result<u64> {
         self.0.size()
     }

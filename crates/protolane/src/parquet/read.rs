@@ -63,7 +63,7 @@ impl ParquetFile {
         Self::new(Arc::new(bytes::Bytes::from_owner(bytes)), Name(None))
     }
 
-    fn new(source: Arc<dyn read::Source>, name: Name) -> Result<Self> {
+    fn new(source: Arc<dyn read::ReadAt>, name: Name) -> Result<Self> {
         Ok(Self { file: read::ParquetFile::open(source).map_err(|error| name.error(error))?, name })
     }
 

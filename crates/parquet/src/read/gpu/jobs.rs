@@ -13,7 +13,7 @@ use crate::checksum::{CHECKSUM_BYTES, CHECKSUM_PIECES, CRC_TABLES, ChecksumJob, 
 use crate::choice::{STRING_TILE, bit_width};
 use crate::index::{ChunkIndex, Encoding, PageIndex, Series};
 use crate::read::Result;
-use crate::read::columns::{Leaf, Node, Shape};
+use crate::read::columns::{ArrayNode, SelectedLeaf, Shape};
 use crate::read::sizes::Window;
 
 static VERIFY_CHECKSUMS: Kernel = kernel("verify_checksums");
@@ -106,7 +106,7 @@ impl Work<'_> {
     /// Verifies and inflates a page.
     fn open<'p>(
         &mut self,
-        leaf: &Leaf,
+        leaf: &SelectedLeaf,
         chunk: &ChunkIndex,
         index: &'p PageIndex,
         stored: Ptr<u8>,
@@ -158,7 +158,13 @@ impl Work<'_> {
         self.totals.push(TotalJob { sums, expected, count: (bytes / size_of::<u64>()) as u32, column }, 1);
     }
 
-    fn add_dictionary(&mut self, leaf: &Leaf, chunk: &ChunkIndex, index: &PageIndex, stored: Ptr<u8>) -> Dictionary {
+    fn add_dictionary(
+        &mut self,
+        leaf: &SelectedLeaf,
+        chunk: &ChunkIndex,
+        index: &PageIndex,
+        stored: Ptr<u8>,
+    ) -> Dictionary {
         let room = PageRoom::of_dictionary(self.window.group.codec, chunk, index);
         let page = self.open(leaf, chunk, index, stored, &room);
         let spans = self.unpack(page, 2, room.unpacked, UnpackJob { kind: STRINGS, ..UnpackJob::default() });
@@ -172,7 +178,7 @@ impl Work<'_> {
 
     fn add_data_page(
         &mut self,
-        leaf: &Leaf,
+        leaf: &SelectedLeaf,
         chunk: &ChunkIndex,
         number: usize,
         stored: Ptr<u8>,
@@ -230,7 +236,7 @@ impl Work<'_> {
 
     fn add_values(
         &mut self,
-        leaf: &Leaf,
+        leaf: &SelectedLeaf,
         chunk: &ChunkIndex,
         number: usize,
         page: Page,
@@ -327,7 +333,7 @@ impl Work<'_> {
 }
 
 /// `source` with the rules and the buffers of an array. Its items stay the leaf's values, unless it is a list.
-fn array_job(node: &Node, array: &Placed, source: ArrayJob) -> ArrayJob {
+fn array_job(node: &ArrayNode, array: &Placed, source: ArrayJob) -> ArrayJob {
     let (kind, out, stored_bytes, out_bytes) = match node.shape {
         Shape::Struct => (NOTHING, &array.data, 0, 0),
         Shape::Bool => (BITS, &array.data, 0, 0),

@@ -22,7 +22,7 @@ pub(super) use scratch::scratch_bytes;
 use send::Sent;
 
 use super::host::HostColumns;
-use super::plan::Batch;
+use super::plan::PlannedBatch;
 use super::{Plan, ReadError, Result};
 use crate::Codec;
 
@@ -96,7 +96,7 @@ impl GpuReader {
         })
     }
 
-    fn queue(&mut self, plan: &Arc<Plan>, batch: &Batch) -> Result<Queued> {
+    fn queue(&mut self, plan: &Arc<Plan>, batch: &PlannedBatch) -> Result<Queued> {
         let on_host: Vec<_> = self.host.read(plan, batch)?.iter().map(|column| column.to_data()).collect();
         let window = plan.window(batch.group, batch.span.clone());
         let stream = &self.stream;

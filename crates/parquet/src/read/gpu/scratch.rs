@@ -7,7 +7,7 @@ use crate::Codec;
 use crate::checksum::{CRC_TABLES, ChecksumJob};
 use crate::choice::{DELTA_TILE, STRING_TILE};
 use crate::index::{ChunkIndex, Encoding, PageIndex};
-use crate::read::columns::Leaf;
+use crate::read::columns::SelectedLeaf;
 use crate::read::sizes::Window;
 
 /// The pieces for one page, in bytes. One that is not needed is empty.
@@ -33,7 +33,7 @@ impl PageRoom {
         }
     }
 
-    pub fn of_data(codec: Codec, leaf: &Leaf, chunk: &ChunkIndex, page: &PageIndex) -> Self {
+    pub fn of_data(codec: Codec, leaf: &SelectedLeaf, chunk: &ChunkIndex, page: &PageIndex) -> Self {
         let entries = page.entries as usize;
         let values = page.values as usize;
         let is_bytes = chunk.string_bytes.is_some();
@@ -83,7 +83,7 @@ pub fn tables_room(window: &Window) -> usize {
 pub fn scratch_bytes(window: &Window) -> usize {
     let codec = window.group.codec;
     let pages = window.pages();
-    let of_chunk = |(leaf, chunk): (&Leaf, &ChunkIndex)| {
+    let of_chunk = |(leaf, chunk): (&SelectedLeaf, &ChunkIndex)| {
         let dictionary = chunk.dictionary.iter().map(|page| PageRoom::of_dictionary(codec, chunk, page));
         let data = chunk.pages[pages.clone()].iter().map(|page| PageRoom::of_data(codec, leaf, chunk, page));
         dictionary.chain(data).map(|room| room.total(leaf.nodes.len())).sum::<usize>()

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 use super::{damage, kernels};
 use crate::Codec;
 use crate::index::PageIndex;
-use crate::read::plan::Batch;
+use crate::read::plan::PlannedBatch;
 use crate::read::sizes::Window;
-use crate::read::{Plan, ReadError, Result, Source};
+use crate::read::{Plan, ReadAt, ReadError, Result};
 
 /// Where the pages of a load are.
 pub struct Sent {
@@ -22,18 +22,18 @@ pub struct Sent {
 }
 
 impl Sent {
-    fn new(load: &Window, batch: &Batch, mut place: impl FnMut(&PageIndex) -> Ptr<u8>) -> Self {
+    fn new(load: &Window, batch: &PlannedBatch, mut place: impl FnMut(&PageIndex) -> Ptr<u8>) -> Self {
         let places = load.chunks().map(|(_, chunk)| load.pages_in(chunk).map(&mut place).collect()).collect();
         Self { group: batch.group, span: batch.load.clone(), first_page: load.pages().start, places }
     }
 
     /// The pages in a device copy of the whole file.
-    pub fn resident(load: &Window, batch: &Batch, file: &DeviceBuffer) -> Self {
+    pub fn resident(load: &Window, batch: &PlannedBatch, file: &DeviceBuffer) -> Self {
         Self::new(load, batch, |page| file.ptr().offset(page.offset as usize))
     }
 
     /// Queues the copy of the pages to `to`.
-    pub fn send(plan: &Plan, load: &Window, batch: &Batch, stream: &Stream, to: &DeviceBuffer) -> Result<Self> {
+    pub fn send(plan: &Plan, load: &Window, batch: &PlannedBatch, stream: &Stream, to: &DeviceBuffer) -> Result<Self> {
         if load.group.codec == Codec::Zstd {
             stream.write(to, &inflate(plan, load, batch.group)?)?;
             let mut next = to.ptr();
@@ -48,7 +48,7 @@ impl Sent {
     }
 
     /// Whether this is the load of `batch`.
-    pub fn is(&self, batch: &Batch) -> bool {
+    pub fn is(&self, batch: &PlannedBatch) -> bool {
         (self.group, &self.span) == (batch.group, &batch.load)
     }
 
@@ -86,7 +86,7 @@ impl Packed {
         self.starts[at] + (file_offset - self.ranges[at].start) as usize
     }
 
-    fn read(&self, source: &dyn Source, mut position: usize, mut block: &mut [u8]) -> Result<()> {
+    fn read(&self, source: &dyn ReadAt, mut position: usize, mut block: &mut [u8]) -> Result<()> {
         while !block.is_empty() {
             let at = self.starts.partition_point(|&start| start <= position) - 1;
             let piece;
