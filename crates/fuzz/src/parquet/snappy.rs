@@ -56,7 +56,7 @@ fn claimed_size(mut elements: &[u8]) -> usize {
             1 => (4 + high % 8, 1),
             kind => (high + 1, if kind == 2 { 2 } else { 4 }),
         };
-        made = made + length;
+        made += length;
         elements = rest.get(size..).unwrap_or_default();
     }
     made

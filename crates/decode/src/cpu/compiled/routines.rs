@@ -222,8 +222,8 @@ unsafe fn widen<const SIZE: usize>(run: *const u8, len: usize, out: *mut u64) ->
 /// time, so none waits for the one before it. One that does not fit a word goes to `long_ones`, with its index.
 ///
 /// # Safety
-/// `run` must be `len` bytes of a stage. From `first` on, `items` must have room for an item at each of them, and for the
-/// spare ones.
+/// `run` must be `len` bytes of a stage. From `first` on, `items` must have room for an item at each of them,
+/// and for the spare ones.
 #[inline(always)]
 unsafe fn split_varints<V: Vectors, const JAVA: bool>(
     run: *const u8,
