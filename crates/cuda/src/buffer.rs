@@ -18,10 +18,11 @@ pub struct DeviceBuffer {
 }
 
 impl DeviceBuffer {
-    /// Wraps memory that `owner` keeps alive. Buffers that share an `Arc` are taken to lie in one allocation.
+    /// Wraps memory that `owner` keeps alive.
     ///
     /// # Safety
-    /// The range must be device memory that stays allocated until `owner` is dropped.
+    /// The range must be device memory that stays allocated until `owner` is dropped. Buffers that share one `Arc` must lie
+    /// in one allocation, since the bytes between them may be copied with them.
     pub unsafe fn from_raw(address: u64, len: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
         Self { owner, address, len }
     }
@@ -59,6 +60,7 @@ impl DeviceBuffer {
 
     /// The smallest buffer that holds both, which must be slices of one allocation.
     pub(crate) fn cover(&self, other: &Self) -> Self {
+        assert_eq!(self.allocation(), other.allocation());
         let address = self.address.min(other.address);
         let end = (self.address + self.len as u64).max(other.address + other.len as u64);
         Self { owner: self.owner.clone(), address, len: (end - address) as usize }
@@ -94,19 +96,24 @@ impl Slab {
         self.buffer.slice(self.used..self.buffer.len())
     }
 
-    /// The next piece.
+    /// The next piece, which must fit.
     pub fn take(&mut self, bytes: usize) -> DeviceBuffer {
-        let start = self.used;
-        self.used += Self::room([bytes]);
+        let start = self.advance(bytes);
         self.buffer.slice(start..start + bytes)
     }
 
-    /// The next piece, as a pointer to `count` values.
+    /// The next piece, which must fit, as a pointer to `count` values.
     pub fn take_array<T>(&mut self, count: usize) -> Ptr<T> {
-        let (start, bytes) = (self.used, count * size_of::<T>());
-        assert!(start + bytes <= self.buffer.len(), "{bytes} more bytes do not fit the slab");
-        self.used += Self::room([bytes]);
+        let start = self.advance(count.saturating_mul(size_of::<T>()));
         self.buffer.ptr::<u8>().offset(start).cast()
+    }
+
+    /// Gives where the next piece starts, and moves past it.
+    fn advance(&mut self, bytes: usize) -> usize {
+        let start = self.used;
+        assert!(start.saturating_add(bytes) <= self.buffer.len(), "{bytes} more bytes do not fit the slab");
+        self.used += Self::room([bytes]);
+        start
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, FieldRef};
 
 use crate::{DeviceArray, DeviceBuffer, DeviceError, Result, Stream};
 
@@ -82,8 +82,11 @@ unsafe extern "C" fn release(array: *mut CArray) {
 
 fn export_node(array: &DeviceArray, loan: &Arc<Loan>) -> CArray {
     let has_validity = !matches!(array.data_type, DataType::Null | DataType::Union(..) | DataType::RunEndEncoded(..));
-    let validity = has_validity.then(|| array.validity.as_ref().map_or(0, DeviceBuffer::address));
-    let buffers = validity.into_iter().chain(array.buffers.iter().map(DeviceBuffer::address)).collect();
+    let mut buffers = Vec::new();
+    if has_validity {
+        buffers.push(array.validity.as_ref().map_or(0, DeviceBuffer::address));
+    }
+    buffers.extend(array.buffers.iter().map(DeviceBuffer::address));
     let children = array.children.iter().map(|child| export_node(child, loan)).collect();
     let own = Box::leak(Box::new(Exported { buffers, children, child_addresses: Vec::new(), _loan: loan.clone() }));
     own.child_addresses = own.children.iter_mut().map(std::ptr::from_mut).collect();
@@ -112,6 +115,7 @@ impl CDeviceArray {
         if has_views(array) {
             return Err(DeviceError::Failed("string and binary views cannot be lent from a GPU".into()));
         }
+        array.check_lengths()?;
         stream.wait()?;
         let array = export_node(array, &Arc::new(Loan { _array: array.clone(), stream: stream.clone() }));
         Ok(Self {
@@ -130,8 +134,11 @@ impl CDeviceArray {
     pub unsafe fn take(from: *mut c_void) -> Option<Self> {
         // SAFETY: by this function's contract.
         unsafe {
-            let taken = from.cast::<Self>().read();
-            (*from.cast::<Self>()).array.release.take().map(|_| taken)
+            let original = from.cast::<Self>();
+            (*original).array.release?;
+            let taken = original.read();
+            (*original).array.release = None;
+            Some(taken)
         }
     }
 
@@ -143,7 +150,9 @@ impl CDeviceArray {
         let borrowed = Arc::new(Borrowed { lent: self, stream: stream.clone() });
         // SAFETY: by this function's contract.
         unsafe {
-            borrowed.lent.sync_event.as_ref().map_or(Ok(()), |&event| stream.wait_for_foreign(event))?;
+            if let Some(&event) = borrowed.lent.sync_event.as_ref() {
+                stream.wait_for_foreign(event)?;
+            }
             import_node(&borrowed.lent.array, data_type, &borrowed)
         }
     }
@@ -160,52 +169,82 @@ impl Drop for Borrowed {
     }
 }
 
+/// What a type has after its validity bitmap.
+enum Contents {
+    Nothing,
+    Bits,
+    Values { width: usize },
+    Offsets { width: usize },
+    OffsetsAndBytes { width: usize },
+}
+
+impl Contents {
+    /// The contents and the children of `data_type`, if it can be imported.
+    fn of(data_type: &DataType) -> Option<(Self, &[FieldRef])> {
+        use DataType::*;
+        Some(match data_type {
+            Struct(fields) => (Self::Nothing, fields),
+            List(item) | Map(item, _) => (Self::Offsets { width: 4 }, std::slice::from_ref(item)),
+            LargeList(item) => (Self::Offsets { width: 8 }, std::slice::from_ref(item)),
+            Binary | Utf8 => (Self::OffsetsAndBytes { width: 4 }, &[]),
+            LargeBinary | LargeUtf8 => (Self::OffsetsAndBytes { width: 8 }, &[]),
+            Boolean => (Self::Bits, &[]),
+            other => (Self::Values { width: other.primitive_width()? }, &[]),
+        })
+    }
+
+    /// The number of buffers, with the validity bitmap.
+    fn buffer_count(&self) -> i64 {
+        match self {
+            Self::Nothing => 1,
+            Self::Bits | Self::Values { .. } | Self::Offsets { .. } => 2,
+            Self::OffsetsAndBytes { .. } => 3,
+        }
+    }
+}
+
 /// # Safety
 /// As for [`CDeviceArray::import`].
 unsafe fn import_node(array: &CArray, data_type: &DataType, owner: &Arc<Borrowed>) -> Result<DeviceArray> {
-    use DataType::*;
     let unfit = || DeviceError::Failed(format!("a device array of {data_type} cannot be taken"));
-    let (len, offset) = (array.length as usize, array.offset as usize);
-    let (first_bytes, has_data, fields) = match data_type {
-        Struct(fields) => (None, false, &fields[..]),
-        List(item) | Map(item, _) => (Some(4 * (offset + len + 1)), false, std::slice::from_ref(item)),
-        LargeList(item) => (Some(8 * (offset + len + 1)), false, std::slice::from_ref(item)),
-        Binary | Utf8 => (Some(4 * (offset + len + 1)), true, &[][..]),
-        LargeBinary | LargeUtf8 => (Some(8 * (offset + len + 1)), true, &[][..]),
-        Boolean => (Some((offset + len).div_ceil(8)), false, &[][..]),
-        other => (Some(other.primitive_width().ok_or_else(unfit)? * (offset + len)), false, &[][..]),
-    };
-    if (array.n_buffers, array.n_children)
-        != (1 + i64::from(first_bytes.is_some()) + i64::from(has_data), fields.len() as i64)
-    {
+    let (contents, fields) = Contents::of(data_type).ok_or_else(unfit)?;
+    if array.n_buffers != contents.buffer_count() || array.n_children != fields.len() as i64 {
         return Err(unfit());
     }
-    let buffer = |index: usize, bytes: usize| {
-        // SAFETY: the array has that many buffers, each of the size that its type implies, and `owner` keeps them.
+    let (Ok(len), Ok(offset)) = (usize::try_from(array.length), usize::try_from(array.offset)) else {
+        return Err(unfit());
+    };
+    let end = offset + len;
 
-        Some(unsafe { DeviceBuffer::from_raw(*array.buffers.add(index), bytes, Arc::new(owner.clone())) })
-            .filter(|buffer| buffer.address() != 0)
+    let lent = |index: usize, bytes: usize| {
+        // SAFETY: the array has that many buffers, each of the size that its type implies, and `owner` keeps them. Each
+        // gets an `Arc` of its own, since they may lie in different allocations.
+        let buffer = unsafe { DeviceBuffer::from_raw(*array.buffers.add(index), bytes, Arc::new(owner.clone())) };
+        (buffer.address() != 0).then_some(buffer)
     };
     // An empty array may lack even its one offset.
-    let required = |index, bytes| buffer(index, bytes).map_or_else(|| owner.stream.zeroed(bytes), Ok);
-    let mut buffers: Vec<_> = first_bytes.map(|bytes| required(1, bytes)).transpose()?.into_iter().collect();
-    if has_data {
-        let last = buffers[0].slice(buffers[0].len() - buffers[0].len() / (offset + len + 1)..buffers[0].len());
-        let bytes = owner.stream.download::<u8>(&last)?.iter().rev().fold(0, |end, &byte| end << 8 | usize::from(byte));
-        buffers.push(required(2, bytes)?);
+    let required = |index, bytes| match lent(index, bytes) {
+        Some(buffer) => Ok(buffer),
+        None => owner.stream.zeroed(bytes),
+    };
+    let validity = if array.null_count == 0 { None } else { lent(0, end.div_ceil(8)) };
+    let buffers = match contents {
+        Contents::Nothing => Vec::new(),
+        Contents::Bits => vec![required(1, end.div_ceil(8))?],
+        Contents::Values { width } => vec![required(1, width * end)?],
+        Contents::Offsets { width } => vec![required(1, width * (end + 1))?],
+        Contents::OffsetsAndBytes { width } => {
+            let offsets = required(1, width * (end + 1))?;
+            let mut last = [0; 8];
+            last[..width].copy_from_slice(&owner.stream.download::<u8>(&offsets.slice(width * end..offsets.len()))?);
+            vec![offsets, required(2, u64::from_le_bytes(last) as usize)?]
+        }
+    };
+
+    let mut children = Vec::new();
+    for (index, field) in fields.iter().enumerate() {
+        // SAFETY: the array has that many children, of these types.
+        children.push(unsafe { import_node(&**array.children.add(index), field.data_type(), owner) }?);
     }
-    // SAFETY: the array has that many children, of these types.
-    let children = fields
-        .iter()
-        .enumerate()
-        .map(|(at, field)| unsafe { import_node(&**array.children.add(at), field.data_type(), owner) });
-    let validity = buffer(0, (offset + len).div_ceil(8)).filter(|_| array.null_count != 0);
-    Ok(DeviceArray {
-        data_type: data_type.clone(),
-        len,
-        offset,
-        validity,
-        buffers,
-        children: children.collect::<Result<_>>()?,
-    })
+    Ok(DeviceArray { data_type: data_type.clone(), len, offset, validity, buffers, children })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::{DeviceBuffer, Jobs, Kernel, Program, Ptr, Result, Stream, device_constants, device_structs};
+use crate::{DeviceBuffer, DeviceError, Jobs, Kernel, Program, Ptr, Result, Stream, device_constants, device_structs};
 
 device_constants! {
     pub SCAN_CONSTANTS {
@@ -69,17 +69,9 @@ impl TileStarts {
         };
         let mut jobs = Jobs::new(TILE / 32);
         for (index, &(items, count)) in columns.iter().enumerate() {
-            jobs.push(
-                ScanJob {
-                    items,
-                    tile_starts: this.of(index),
-                    total: Ptr::NULL,
-                    count: count as u32,
-                    stride,
-                    count_bits,
-                },
-                tiles(count),
-            );
+            let tile_starts = this.of(index);
+            let job = ScanJob { items, tile_starts, total: Ptr::NULL, count: count as u32, stride, count_bits };
+            jobs.push(job, tiles(count));
         }
         // SAFETY: each job has room for its tiles, and the caller vouches for the rest.
         unsafe {
@@ -91,15 +83,15 @@ impl TileStarts {
 
     /// Room for columns of these many items, whose tiles the caller's own kernel will sum.
     pub fn allocate(stream: &Stream, counts: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let mut next = 0;
-        let columns = counts
-            .into_iter()
-            .map(|count| {
-                next += tiles(count);
-                (next - tiles(count), count)
-            })
-            .collect();
-        Ok(Self { starts: stream.allocate(next * size_of::<u64>())?, columns })
+        let (mut columns, mut all_tiles) = (Vec::new(), 0);
+        for count in counts {
+            if u32::try_from(count).is_err() {
+                return Err(DeviceError::Failed(format!("a column of {count} items is too long to scan")));
+            }
+            columns.push((all_tiles, count));
+            all_tiles += tiles(count);
+        }
+        Ok(Self { starts: stream.allocate(all_tiles * size_of::<u64>())?, columns })
     }
 
     /// Queues the step from each tile's sum to its start.
@@ -109,15 +101,8 @@ impl TileStarts {
     pub unsafe fn scan_sums(&self, stream: &Stream, totals: Ptr<u64>) -> Result<()> {
         let mut jobs = Jobs::new(1);
         for (index, &(_, count)) in self.columns.iter().enumerate() {
-            jobs.push(
-                ScanJob {
-                    tile_starts: self.of(index),
-                    total: totals.offset(index),
-                    count: count as u32,
-                    ..ScanJob::default()
-                },
-                1,
-            );
+            let (tile_starts, total) = (self.of(index), totals.offset(index));
+            jobs.push(ScanJob { tile_starts, total, count: count as u32, ..ScanJob::default() }, 1);
         }
         // SAFETY: each job has room for its tiles, and the caller vouches for the totals.
         unsafe { stream.launch(&SCAN_TILES, &0u64, &jobs) }

@@ -39,6 +39,7 @@ impl Tables {
         let place = self.next();
         self.bytes.extend_from_slice(bytemuck::cast_slice(values));
         self.bytes.resize(Slab::room([self.bytes.len()]), 0);
+        assert!(self.bytes.len() <= self.place.len(), "the tables do not fit in {} bytes", self.place.len());
         place
     }
 

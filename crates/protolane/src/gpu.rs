@@ -257,6 +257,7 @@ impl GpuArray {
 
     /// Copies the array to host memory.
     pub fn to_host(&self) -> Result<ArrayRef> {
-        Ok(make_array(self.array.download(&self.gpu.0).public()?))
+        // SAFETY: every way to make a `GpuArray` gives a valid array, or is unsafe and asks for one.
+        Ok(make_array(unsafe { self.array.download_unchecked(&self.gpu.0) }.public()?))
     }
 }
