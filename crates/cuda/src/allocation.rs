@@ -16,6 +16,22 @@ impl Allowance {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicUsize::new(0) })
     }
+
+    pub fn left(&self) -> usize {
+        self.limit - self.used.load(Relaxed)
+    }
+
+    fn take(&self, bytes: usize) -> Result<()> {
+        let with_these = |used: usize| used.checked_add(bytes).filter(|&total| total <= self.limit);
+        match self.used.fetch_update(Relaxed, Relaxed, with_these) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(DeviceError::no_room_for(bytes)),
+        }
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
+    }
 }
 
 /// Freed, in the order of its queue, when it is dropped.
@@ -28,10 +44,14 @@ pub(crate) struct Allocation {
 
 impl Allocation {
     pub fn new(backend: &Arc<dyn Backend>, allowance: &Arc<Allowance>, bytes: usize) -> Result<Self> {
-        let with_these = |used: usize| used.checked_add(bytes).filter(|&total| total <= allowance.limit);
-        allowance.used.fetch_update(Relaxed, Relaxed, with_these).map_err(|_| DeviceError::no_room_for(bytes))?;
-        let address = backend.allocate(bytes).inspect_err(|_| _ = allowance.used.fetch_sub(bytes, Relaxed))?;
-        Ok(Self { backend: backend.clone(), allowance: allowance.clone(), address, bytes })
+        allowance.take(bytes)?;
+        match backend.allocate(bytes) {
+            Ok(address) => Ok(Self { backend: backend.clone(), allowance: allowance.clone(), address, bytes }),
+            Err(error) => {
+                allowance.give_back(bytes);
+                Err(error)
+            }
+        }
     }
 }
 
@@ -39,6 +59,6 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: this backend made the allocation, and its last buffer is gone.
         unsafe { self.backend.free(self.address, self.bytes) };
-        self.allowance.used.fetch_sub(self.bytes, Relaxed);
+        self.allowance.give_back(self.bytes);
     }
 }

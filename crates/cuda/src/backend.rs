@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::staging::Staging;
-use crate::{Kernel, Result};
+use crate::{Kernel, Program, Result};
 
 /// An ordered queue of device work. Calls return before the work is done, unless they say otherwise.
 ///
@@ -13,6 +13,10 @@ pub(crate) trait Backend: Send + Sync {
     /// The ordinal of the device.
     fn device(&self) -> usize;
     fn total_memory(&self) -> usize;
+    /// The bytes that could still be allocated.
+    fn free_memory(&self) -> Result<usize>;
+    /// Makes the kernels of `programs` ready to launch.
+    fn load(&self, programs: &[&'static Program]) -> Result<()>;
     /// Another queue on the same device, unless this one is the caller's and all work must stay on it.
     fn sibling(&self) -> Result<Option<Arc<dyn Backend>>>;
     /// Uninitialized memory, aligned to 64 bytes.
@@ -34,7 +38,7 @@ pub(crate) trait Backend: Send + Sync {
     fn wait_for_device(&self) -> Result<()>;
     /// Whether the device can read this host memory directly.
     fn is_pinned(&self, address: *const u8) -> bool;
-    /// Pinned host memory, which is never freed.
+    /// Host memory that is pinned for all devices, and is never freed.
     fn pin(&self, bytes: usize) -> Result<*mut u8>;
     /// The pinned blocks of this device.
     fn staging(&self) -> &'static Staging;

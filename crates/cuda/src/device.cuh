@@ -183,3 +183,8 @@ struct Launch {
     name##_block(launch.common, job, blockIdx.x - launch.first_blocks[index]);        \
   }                                                                                   \
   INLINE void name##_block(const Common& common, const Job& job, u32 block)
+
+// What a KERNEL becomes while another one is compiled: a function that nothing calls. The host finds kernels by the
+// lines that start with the macro's name.
+#define OMITTED_KERNEL(name, threads, resident, Common, Job) \
+  INLINE void name##_block(const Common& common, const Job& job, u32 block)

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use bytemuck::Pod;
+use twox_hash::XxHash3_128;
 
 use crate::Ptr;
 
@@ -73,20 +74,51 @@ macro_rules! device_constants {
     };
 }
 
-/// The source of some kernels, which are compiled together on first use.
+/// The source of some kernels. Each is compiled by itself, with all the source but the other kernels.
 #[derive(Debug)]
 pub struct Program {
     pub(crate) name: &'static str,
     pub(crate) source: String,
+    pub(crate) source_hash: u128,
+    /// The names of its kernels.
+    pub(crate) kernels: Vec<String>,
+    slow_kernels: &'static [&'static str],
 }
 
 /// Assembles a [`Program`]. Each part sees the parts before it.
-pub struct ProgramBuilder(Program);
+pub struct ProgramBuilder {
+    name: &'static str,
+    source: String,
+    slow_kernels: &'static [&'static str],
+}
+
+/// The name of the kernel whose definition starts on `line`.
+fn kernel_defined_by(line: &str) -> Option<&str> {
+    let (name, _) = line.strip_prefix("KERNEL(")?.split_once(',')?;
+    Some(name)
+}
 
 impl Program {
     /// Starts a program with the contents of `device.cuh`. `name` must be unique.
     pub fn builder(name: &'static str) -> ProgramBuilder {
-        ProgramBuilder(Self { name, source: String::new() }).file("device.cuh", include_str!("device.cuh"))
+        ProgramBuilder { name, source: String::new(), slow_kernels: &[] }.file("device.cuh", include_str!("device.cuh"))
+    }
+
+    /// The source, with every other kernel made an `OMITTED_KERNEL`.
+    pub(crate) fn source_with_only(&self, kernel: &str) -> String {
+        let mut source = String::new();
+        for line in self.source.split_inclusive('\n') {
+            if kernel_defined_by(line).is_some_and(|name| name != kernel) {
+                source += "OMITTED_";
+            }
+            source += line;
+        }
+        source
+    }
+
+    /// Lower for a kernel that takes longer to compile.
+    pub(crate) fn slowness_rank(&self, kernel: &str) -> usize {
+        self.slow_kernels.iter().position(|&slow| slow == kernel).unwrap_or(usize::MAX)
     }
 }
 
@@ -94,26 +126,37 @@ impl ProgramBuilder {
     /// Adds constants.
     pub fn constants(mut self, constants: &[(&str, u32)]) -> Self {
         for (name, value) in constants {
-            let _ = writeln!(self.0.source, "constexpr u32 {name} = {value}u;");
+            let _ = writeln!(self.source, "constexpr u32 {name} = {value}u;");
         }
         self
     }
 
     /// Adds the declaration of a struct.
     pub fn declare<T: DeviceType>(mut self) -> Self {
-        self.0.source += &T::declaration();
+        self.source += &T::declaration();
         self
     }
 
     /// Adds a source file.
     pub fn file(mut self, name: &str, source: &str) -> Self {
-        let _ = writeln!(self.0.source, "#line 1 \"{name}\"\n{source}");
+        let _ = writeln!(self.source, "#line 1 \"{name}\"\n{source}");
+        self
+    }
+
+    /// Names the kernels that take longest to compile, slowest first, so that they are started first.
+    pub fn slow_to_compile(mut self, kernels: &'static [&'static str]) -> Self {
+        self.slow_kernels = kernels;
         self
     }
 
     /// The finished program.
     pub fn build(self) -> Program {
-        self.0
+        let Self { name, source, slow_kernels } = self;
+        let kernels: Vec<String> = source.lines().filter_map(kernel_defined_by).map(String::from).collect();
+        for slow in slow_kernels {
+            assert!(kernels.iter().any(|kernel| kernel == slow), "the {name} program has no kernel {slow}");
+        }
+        Program { name, source_hash: XxHash3_128::oneshot(source.as_bytes()), source, kernels, slow_kernels }
     }
 }
 
@@ -153,7 +196,8 @@ impl<J: Pod> Jobs<J> {
         if items > 0 {
             self.jobs.push(job);
             self.first_blocks.push(self.blocks);
-            self.blocks += items.div_ceil(self.items_per_block) as u32;
+            let blocks = items.div_ceil(self.items_per_block).saturating_add(self.blocks as usize);
+            self.blocks = u32::try_from(blocks).expect("a launch has too many blocks");
         }
     }
 

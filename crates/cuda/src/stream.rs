@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use crate::allocation::{Allocation, Allowance};
 use crate::backend::Backend;
 use crate::driver::Cuda;
-use crate::{DeviceBuffer, Event, Jobs, Kernel, PlacedJobs, Result, Tables};
+use crate::{DeviceBuffer, DeviceError, Event, Jobs, Kernel, PlacedJobs, Program, Result, Tables};
 
 /// Kernels read memory in aligned words, so allocations are whole multiples of this.
 const GRANULE: usize = 64;
@@ -65,12 +65,22 @@ impl Stream {
     }
 
     /// The stream for kernel tests: GPU 0 when `PROTOLANE_TEST_GPU` is set, else the emulator.
+    ///
+    /// The emulator's seed comes from the test's name, unless `PROTOLANE_TEST_STREAM_SEED` gives one.
     #[cfg(feature = "emulator")]
     pub fn for_tests() -> Self {
         match std::env::var_os("PROTOLANE_TEST_GPU") {
             Some(_) => Self::open(0).expect("PROTOLANE_TEST_GPU is set, so a GPU must be usable"),
-            None => Self::new(crate::emulator::Emulator),
+            None => Self::emulated(0, crate::emulator::seed_for_this_test()),
         }
+    }
+
+    /// A new stream on the emulated device with this ordinal. `seed` decides how late its work and that of its forks runs.
+    ///
+    /// It panics when work touches memory that is freed, not yet allocated or another device's.
+    #[cfg(feature = "emulator")]
+    pub fn emulated(ordinal: usize, seed: u64) -> Self {
+        Self::new(crate::emulator::Emulator::new(ordinal, seed))
     }
 
     /// The same queue, with its [`Usage`] counted afresh and apart.
@@ -89,7 +99,10 @@ impl Stream {
     /// other's. A caller's stream gives itself.
     pub fn fork(&self) -> Result<Self> {
         self.wait()?;
-        Ok(Self { backend: self.backend.sibling()?.unwrap_or_else(|| self.backend.clone()), ..self.clone() })
+        match self.backend.sibling()? {
+            Some(backend) => Ok(Self { backend, ..self.clone() }),
+            None => Ok(self.clone()),
+        }
     }
 
     /// The calls made through this handle and its clones.
@@ -108,6 +121,20 @@ impl Stream {
         self.backend.total_memory().min(self.allowance.limit)
     }
 
+    /// The bytes that could be allocated now: what the device has free and what our pool holds unused, or what is left of
+    /// this handle's limit if that is less. Other programs may take it at any time.
+    pub fn free_memory(&self) -> Result<usize> {
+        Ok(self.backend.free_memory()?.min(self.allowance.left()))
+    }
+
+    /// Makes the kernels of `programs` ready on this device. Those that are not in the cache are compiled side by side, on
+    /// the current rayon pool. No kernel is compiled twice, however many threads and devices ask for it.
+    ///
+    /// Without this, each kernel is compiled at its first launch, on the thread that launches it.
+    pub fn load(&self, programs: &[&'static Program]) -> Result<()> {
+        self.backend.load(programs)
+    }
+
     /// Whether both handles feed one queue.
     pub fn is_same_queue(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.backend, &other.backend)
@@ -115,7 +142,7 @@ impl Stream {
 
     /// Uninitialized memory, aligned to 64 bytes.
     pub fn allocate(&self, len: usize) -> Result<DeviceBuffer> {
-        let bytes = len.max(1).next_multiple_of(GRANULE);
+        let bytes = len.max(1).checked_next_multiple_of(GRANULE).ok_or_else(|| DeviceError::no_room_for(len))?;
         self.counters.allocations.fetch_add(1, Relaxed);
         let owner = Arc::new(Allocation::new(&self.backend, &self.allowance, bytes)?);
         // SAFETY: the range was just allocated, and only `owner` frees it.
@@ -138,7 +165,7 @@ impl Stream {
 
     /// Copies `from` to the start of `to`.
     pub fn copy(&self, to: &DeviceBuffer, from: &DeviceBuffer) -> Result<()> {
-        assert!(from.len() <= to.len());
+        assert!(from.len() <= to.len(), "{} bytes do not fit in {}", from.len(), to.len());
         // SAFETY: the bytes fit in `to`, and both buffers are freed in stream order.
         unsafe { self.backend.copy(to.address(), from.address(), from.len()) }
     }
@@ -152,7 +179,8 @@ impl Stream {
     pub fn download_after<T: Pod>(&self, event: &Event, buffer: &DeviceBuffer) -> Result<T> {
         let mut value = T::zeroed();
         self.count_wait();
-        event.then_download(bytemuck::bytes_of_mut(&mut value), buffer).map(|()| value)
+        event.then_download(bytemuck::bytes_of_mut(&mut value), buffer)?;
+        Ok(value)
     }
 
     /// Runs `kernel` on all `jobs` in one launch. Each block gets `common`, its job, and its index in that job.
@@ -203,7 +231,10 @@ impl Stream {
         self.backend.wait_for_device()
     }
 
-    /// Blocks until another library's `CUevent`, which must be alive, has happened.
+    /// Blocks until another library's `CUevent` has happened.
+    ///
+    /// # Safety
+    /// The event must be alive.
     pub(crate) unsafe fn wait_for_foreign(&self, event: u64) -> Result<()> {
         // SAFETY: by this function's contract.
         unsafe { self.backend.wait_for(event) }

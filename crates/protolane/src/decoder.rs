@@ -37,7 +37,8 @@ impl Job {
         };
         // Compiling the kernels takes about this many times as long as starting.
         const COMPILING: u64 = 32;
-        bytes_per_thread > least * COMPILING || bytes_per_thread > least && protolane_cuda::has_cached_kernels()
+        bytes_per_thread > least * COMPILING
+            || bytes_per_thread > least && protolane_cuda::has_cached_kernels(&[&protolane_decode::gpu::PROGRAM])
     }
 }
 

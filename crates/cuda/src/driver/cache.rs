@@ -15,6 +15,7 @@ use crate::Result;
 
 /// A larger file is damaged, and is not read.
 const LARGEST_ENTRY: u64 = 256 << 20;
+const EXTENSION: &str = ".kernel";
 
 pub(super) fn folder() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -23,36 +24,29 @@ pub(super) fn folder() -> Option<PathBuf> {
         .or_else(|| Some(variable("HOME")?.join(".cache/protolane")))
 }
 
-/// Whether any kernels have been compiled and kept. This does not start the driver.
-pub fn has_cached_kernels() -> bool {
-    let is_private = |folder: &PathBuf| folder.metadata().is_ok_and(|own| is_written_only_by(user(), &own));
-    let entries = folder().filter(is_private).and_then(|folder| folder.read_dir().ok());
-    entries.into_iter().flatten().flatten().any(|entry| entry.path().extension().is_some_and(|own| own == "kernel"))
-}
-
 fn user() -> u32 {
     // SAFETY: this call has no precondition, and cannot fail.
     unsafe { libc::geteuid() }
 }
 
+/// The image under `key`, which must be fit for a file's name. If there is none, it is made and stored.
 pub(super) fn get_or_make(folder: Option<&Path>, key: &str, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-    let Some(cache) = folder.and_then(|folder| Cache::open(folder, user())) else { return make() };
-    let name = entry_name(key);
-    if let Some(image) = cache.load(&name) {
+    let Some(cache) = folder.and_then(Cache::create) else { return make() };
+    if let Some(image) = cache.load(key) {
         return Ok(image);
     }
     let image = make()?;
-    let _ = cache.store(&name, &image);
+    let _ = cache.store(key, &image);
     Ok(image)
 }
 
 fn entry_name(key: &str) -> String {
-    format!("{:032x}.kernel", XxHash3_128::oneshot(key.as_bytes()))
+    format!("{key}{EXTENSION}")
 }
 
-/// It covers the name, so that an entry is good for its own key only.
-fn checksum(name: &str, image: &[u8]) -> [u8; 16] {
-    XxHash3_128::oneshot(&[name.as_bytes(), image].concat()).to_le_bytes()
+/// It covers the key, so that an entry is good for its own key only.
+fn checksum(key: &str, image: &[u8]) -> [u8; 16] {
+    XxHash3_128::oneshot(&[key.as_bytes(), image].concat()).to_le_bytes()
 }
 
 fn is_written_only_by(user: u32, metadata: &Metadata) -> bool {
@@ -60,7 +54,7 @@ fn is_written_only_by(user: u32, metadata: &Metadata) -> bool {
 }
 
 /// A folder that only its user can write.
-struct Cache<'a> {
+pub(super) struct Cache<'a> {
     path: &'a Path,
     /// Entries are opened through this, since the path may lead elsewhere after it is checked.
     folder: File,
@@ -68,34 +62,60 @@ struct Cache<'a> {
 }
 
 impl<'a> Cache<'a> {
-    fn open(path: &'a Path, user: u32) -> Option<Self> {
+    /// The cache at `path`, if there is one that can be trusted.
+    pub fn existing(path: &'a Path) -> Option<Self> {
+        Self::open(path, user())
+    }
+
+    fn create(path: &'a Path) -> Option<Self> {
         DirBuilder::new().mode(0o700).recursive(true).create(path).ok()?;
+        Self::existing(path)
+    }
+
+    fn open(path: &'a Path, user: u32) -> Option<Self> {
         let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path).ok()?;
         is_written_only_by(user, &folder.metadata().ok()?).then_some(Self { path, folder, user })
     }
 
-    fn load(&self, name: &str) -> Option<Vec<u8>> {
+    /// The keys of all entries, whole or not.
+    pub fn keys(&self) -> Vec<String> {
+        let Ok(entries) = self.path.read_dir() else { return Vec::new() };
+        let mut keys = Vec::new();
+        for entry in entries.flatten() {
+            if let Some(key) = entry.file_name().to_string_lossy().strip_suffix(EXTENSION) {
+                keys.push(key.to_owned());
+            }
+        }
+        keys
+    }
+
+    /// The image under `key`, if it is whole and private.
+    pub fn load(&self, key: &str) -> Option<Vec<u8>> {
         // Opening a FIFO would otherwise wait for a writer.
         let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let c_name = CString::new(name).ok()?;
+        let name = CString::new(entry_name(key)).ok()?;
         // SAFETY: the folder is open, and the name ends with a zero.
-        let descriptor = unsafe { libc::openat(self.folder.as_raw_fd(), c_name.as_ptr(), flags) };
+        let descriptor = unsafe { libc::openat(self.folder.as_raw_fd(), name.as_ptr(), flags) };
+        if descriptor < 0 {
+            return None;
+        }
         // SAFETY: the descriptor was just opened, and has no other owner.
-        let mut file = (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) })?;
-        let (metadata, mut stored) = (file.metadata().ok()?, Vec::new());
+        let mut file = unsafe { File::from_raw_fd(descriptor) };
+        let metadata = file.metadata().ok()?;
         if !metadata.is_file() || !is_written_only_by(self.user, &metadata) || metadata.len() > LARGEST_ENTRY {
             return None;
         }
+        let mut stored = Vec::new();
         file.read_to_end(&mut stored).ok()?;
         let (hash, image) = stored.split_first_chunk()?;
-        (*hash == checksum(name, image)).then(|| image.to_vec())
+        (*hash == checksum(key, image)).then(|| image.to_vec())
     }
 
     /// The file is private and appears whole, so processes may race to write it.
-    fn store(&self, name: &str, image: &[u8]) -> std::io::Result<()> {
+    fn store(&self, key: &str, image: &[u8]) -> std::io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(self.path)?;
-        file.write_all(&[&checksum(name, image), image].concat())?;
-        file.persist(self.path.join(name))?;
+        file.write_all(&[&checksum(key, image), image].concat())?;
+        file.persist(self.path.join(entry_name(key)))?;
         Ok(())
     }
 }
@@ -200,8 +220,8 @@ mod tests {
         let owner = filled.entry.metadata().unwrap().uid();
         assert!(Cache::open(&filled.folder, owner + 1).is_none());
         let cache = Cache::open(&filled.folder, owner).unwrap();
-        assert!(cache.load(&entry_name("key")).is_some());
-        assert!(Cache { user: owner + 1, ..cache }.load(&entry_name("key")).is_none());
+        assert!(cache.load("key").is_some());
+        assert!(Cache { user: owner + 1, ..cache }.load("key").is_none());
     }
 
     #[test]
@@ -212,7 +232,6 @@ mod tests {
         }
     }
 
-    /// Threads share nothing here but the folder, just as processes do.
     #[test]
     fn processes_that_race_to_fill_it_leave_one_whole_entry() {
         const RACERS: u8 = 4;
@@ -228,10 +247,8 @@ mod tests {
             this_test.arg(NAME).env(RACER, racer.to_string()).current_dir(&root).stdout(Stdio::null()).spawn().unwrap()
         };
         let racers: Vec<_> = (0..RACERS).map(start).collect();
-        assert_eq!(
-            racers.into_iter().filter_map(|mut racer| racer.wait().unwrap().success().then_some(())).count(),
-            usize::from(RACERS)
-        );
+        let statuses: Vec<_> = racers.into_iter().map(|mut racer| racer.wait().unwrap()).collect();
+        assert!(statuses.iter().all(|status| status.success()), "{statuses:?}");
         assert_eq!(root.path().join("cache").read_dir().unwrap().count(), 1);
     }
 

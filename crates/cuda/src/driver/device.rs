@@ -1,14 +1,15 @@
 //! Finding GPUs, and what is kept for each: its context, memory pool and loaded kernels.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::ptr::null_mut;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::{DriverError, result};
 
-use super::{cache, check, nvrtc};
+use super::images::{IMAGES, Target, Unit};
+use super::{check, nvrtc};
 use crate::staging::Staging;
 use crate::{DeviceError, Kernel, Program, Result};
 
@@ -39,7 +40,11 @@ fn start_driver() -> Result<i32> {
     }
     let mut version = 0;
     // SAFETY: `version` is a valid place for the result, and neither call has another precondition.
-    match unsafe { (sys::cuDriverGetVersion(&mut version), sys::cuInit(0)).1 } {
+    let status = unsafe {
+        sys::cuDriverGetVersion(&mut version);
+        sys::cuInit(0)
+    };
+    match status {
         CUresult::CUDA_SUCCESS if version >= OLDEST_DRIVER => Ok(version),
         CUresult::CUDA_SUCCESS => {
             unavailable(format!("the NVIDIA driver supports CUDA {} only; 12 is needed", version / 1000))
@@ -51,36 +56,64 @@ fn start_driver() -> Result<i32> {
     }
 }
 
+fn cannot_list(error: DriverError) -> DeviceError {
+    DeviceError::Unavailable(format!("the NVIDIA driver cannot list its GPUs ({:?})", error.0))
+}
+
 /// All GPUs, or why there are none.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
-    let driver = start_driver()?;
-    let compiler_problem = nvrtc::load(driver / 1000).err().map(|error| error.to_string());
-    let describe = |ordinal: i32| {
-        let device = result::device::get(ordinal)?;
-        // SAFETY: `device` came from the driver.
-        let attribute =
-            |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|value| value as u32);
-        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let capability = (major, attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?);
-        let problem = if capability < OLDEST_CAPABILITY {
-            Some(format!("it is too old: compute capability {}.{} is needed", OLDEST_CAPABILITY.0, OLDEST_CAPABILITY.1))
-        } else if attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
-            Some("its driver has no stream-ordered allocator".into())
-        } else {
-            compiler_problem.clone()
-        };
-        // SAFETY: `device` came from the driver.
-        let memory = unsafe { result::device::total_mem(device) }?;
-        Ok(DeviceInfo {
-            ordinal: ordinal as usize,
-            name: result::device::get_name(device)?,
-            memory,
-            capability,
-            problem,
-        })
+    let cuda = start_driver()? / 1000;
+    let mut all = Vec::new();
+    for ordinal in 0..result::device::get_count().map_err(cannot_list)? {
+        let mut info = describe(ordinal as usize).map_err(cannot_list)?;
+        if info.problem.is_none() {
+            info.problem = compiler_problem(cuda);
+        }
+        all.push(info);
+    }
+    Ok(all)
+}
+
+/// What the driver says of a GPU. The `problem` takes no account of the compiler.
+fn describe(ordinal: usize) -> std::result::Result<DeviceInfo, DriverError> {
+    let device = result::device::get(ordinal as i32)?;
+    // SAFETY: `device` came from the driver.
+    let attribute = |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|value| value as u32);
+    let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let capability = (major, attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?);
+    let problem = if capability < OLDEST_CAPABILITY {
+        Some(format!("it is too old: compute capability {}.{} is needed", OLDEST_CAPABILITY.0, OLDEST_CAPABILITY.1))
+    } else if attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
+        Some("its driver has no stream-ordered allocator".into())
+    } else {
+        None
     };
-    let all = result::device::get_count().and_then(|count| (0..count).map(describe).collect());
-    all.map_err(|error| DeviceError::Unavailable(format!("the NVIDIA driver cannot list its GPUs ({:?})", error.0)))
+    // SAFETY: `device` came from the driver.
+    let memory = unsafe { result::device::total_mem(device) }?;
+    Ok(DeviceInfo { ordinal, name: result::device::get_name(device)?, memory, capability, problem })
+}
+
+fn compiler_problem(cuda: i32) -> Option<String> {
+    nvrtc::load(cuda).err().map(|error| error.to_string())
+}
+
+/// The GPU with this ordinal and what its kernels are compiled for, or why it cannot be used.
+fn find_usable(ordinal: usize) -> Result<(DeviceInfo, Target)> {
+    let cuda = start_driver()? / 1000;
+    let count = result::device::get_count().map_err(cannot_list)? as usize;
+    if ordinal >= count {
+        return Err(DeviceError::Unavailable(format!("there is no gpu:{ordinal}; this machine has {count}")));
+    }
+    let mut info = describe(ordinal).map_err(cannot_list)?;
+    let target = Target { capability: info.capability, cuda };
+    // NVRTC is large. Where it has worked before and is still in place, it is loaded only if a kernel is missing.
+    if info.problem.is_none() && !(nvrtc::is_installed(cuda) && target.is_in_cache()) {
+        info.problem = compiler_problem(cuda);
+    }
+    if let Some(problem) = &info.problem {
+        return Err(DeviceError::Unavailable(format!("gpu:{ordinal} ({}) is not usable: {problem}", info.name)));
+    }
+    Ok((info, target))
 }
 
 /// An opened GPU. It stays open until the process ends.
@@ -89,14 +122,11 @@ pub(super) struct Device {
     pub pool: sys::CUmemoryPool,
     pub staging: Staging,
     context: sys::CUcontext,
-    driver: i32,
-    loaded: Mutex<Loaded>,
-}
-
-#[derive(Default)]
-struct Loaded {
-    modules: HashMap<&'static str, sys::CUmodule>,
-    functions: HashMap<&'static str, sys::CUfunction>,
+    target: Target,
+    /// The loaded kernels, by their program's name and their own. It is never held across a call to the driver.
+    functions: RwLock<HashMap<(&'static str, &'static str), sys::CUfunction>>,
+    /// Held while the driver loads a kernel, so that none is loaded twice. It is never held while one is compiled.
+    loading: Mutex<()>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -106,23 +136,21 @@ unsafe impl Sync for Device {}
 
 impl Device {
     pub fn open(ordinal: usize) -> Result<&'static Self> {
-        static OPEN: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(device) = open.iter().find(|device| device.info.ordinal == ordinal) {
+        // Each has its own lock, so that several GPUs can make their contexts side by side.
+        type Slot = Arc<Mutex<Option<&'static Device>>>;
+        static SLOTS: Mutex<BTreeMap<usize, Slot>> = Mutex::new(BTreeMap::new());
+        let slot = SLOTS.lock().unwrap_or_else(PoisonError::into_inner).entry(ordinal).or_default().clone();
+        let mut opened = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(device) = *opened {
             return Ok(device);
         }
-        let all = devices()?;
-        let missing = || DeviceError::Unavailable(format!("there is no gpu:{ordinal}; this machine has {}", all.len()));
-        let info = all.get(ordinal).ok_or_else(missing)?;
-        if let Some(problem) = &info.problem {
-            return Err(DeviceError::Unavailable(format!("gpu:{ordinal} ({}) is not usable: {problem}", info.name)));
-        }
-        let device = Box::leak(Box::new(Self::new(info.clone())?));
-        open.push(device);
+        let (info, target) = find_usable(ordinal)?;
+        let device = Box::leak(Box::new(Self::new(info, target)?));
+        *opened = Some(device);
         Ok(device)
     }
 
-    fn new(info: DeviceInfo) -> Result<Self> {
+    fn new(info: DeviceInfo, target: Target) -> Result<Self> {
         let (mut handle, mut context, mut pool) = (0, null_mut(), null_mut());
         // SAFETY: every pointer is to a live local, and all zeros is a valid pool description to fill in.
         unsafe {
@@ -138,7 +166,15 @@ impl Device {
             let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             check("memory pool set-up", sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()))?;
         }
-        Ok(Self { info, pool, staging: Staging::default(), context, driver: start_driver()?, loaded: Mutex::default() })
+        Ok(Self {
+            info,
+            pool,
+            staging: Staging::default(),
+            context,
+            target,
+            functions: RwLock::default(),
+            loading: Mutex::default(),
+        })
     }
 
     /// Makes a driver call in this device's context, and leaves the thread's own context as it was.
@@ -159,31 +195,60 @@ impl Device {
         self.call("pointer query", query).is_err() || memory_type != 0
     }
 
-    pub fn function(&self, kernel: &Kernel) -> Result<sys::CUfunction> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(&function) = loaded.functions.get(kernel.name) {
-            return Ok(function);
-        }
-        let module = match loaded.modules.get(kernel.program.name) {
-            Some(&module) => module,
-            None => self.load(kernel.program)?,
-        };
-        loaded.modules.insert(kernel.program.name, module);
-        let (name, mut function) = (CString::new(kernel.name).unwrap_or_default(), null_mut());
-        // SAFETY: the module is loaded for good, and both pointers are to live locals.
-        self.call(kernel.name, || unsafe { sys::cuModuleGetFunction(&mut function, module, name.as_ptr()) })?;
-        loaded.functions.insert(kernel.name, function);
-        Ok(function)
+    /// What the device has free, and what the pool holds unused.
+    pub fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both pointers are to live locals.
+        self.call("memory query", || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;
+        let reserved = self.pool_bytes(sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
+        let used = self.pool_bytes(sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?;
+        Ok(free + reserved.saturating_sub(used))
     }
 
-    fn load(&self, program: &Program) -> Result<sys::CUmodule> {
-        let key = format!("{:?} {} {}", self.info.capability, self.driver, program.source);
-        let image = cache::get_or_make(cache::folder().as_deref(), &key, || {
-            nvrtc::load(self.driver / 1000)?.compile(program, self.info.capability)
-        })?;
-        let mut module = null_mut();
+    fn pool_bytes(&self, attribute: sys::CUmemPool_attribute) -> Result<usize> {
+        let mut bytes = 0u64;
+        let place = (&raw mut bytes).cast();
+        // SAFETY: the pool is alive, and none of its attributes is larger than a `u64`.
+        self.call("memory pool query", || unsafe { sys::cuMemPoolGetAttribute(self.pool, attribute, place) })?;
+        Ok(bytes as usize)
+    }
+
+    pub fn load(&self, programs: &[&'static Program]) -> Result<()> {
+        let mut units = Unit::all(programs);
+        units.retain(|&unit| self.loaded(unit).is_none());
+        IMAGES.prepare(&units, self.target);
+        for unit in units {
+            self.load_unit(unit)?;
+        }
+        Ok(())
+    }
+
+    pub fn function(&self, kernel: &Kernel) -> Result<sys::CUfunction> {
+        let unit = Unit { program: kernel.program, kernel: kernel.name };
+        match self.loaded(unit) {
+            Some(function) => Ok(function),
+            None => self.load_unit(unit),
+        }
+    }
+
+    fn loaded(&self, unit: Unit<'static>) -> Option<sys::CUfunction> {
+        self.functions.read().unwrap_or_else(PoisonError::into_inner).get(&(unit.program.name, unit.kernel)).copied()
+    }
+
+    fn load_unit(&self, unit: Unit<'static>) -> Result<sys::CUfunction> {
+        let image = IMAGES.get(unit, self.target)?;
+        let _loading = self.loading.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(function) = self.loaded(unit) {
+            return Ok(function);
+        }
+        let (mut module, mut function) = (null_mut(), null_mut());
         // SAFETY: `image` is a whole cubin: the compiler made it, and the cache checks its hash.
         self.call("kernel loading", || unsafe { sys::cuModuleLoadData(&mut module, image.as_ptr().cast()) })?;
-        Ok(module)
+        let name = CString::new(unit.kernel).unwrap_or_default();
+        // SAFETY: the module is loaded for good, and both pointers are to live locals.
+        self.call(unit.kernel, || unsafe { sys::cuModuleGetFunction(&mut function, module, name.as_ptr()) })?;
+        let key = (unit.program.name, unit.kernel);
+        self.functions.write().unwrap_or_else(PoisonError::into_inner).insert(key, function);
+        Ok(function)
     }
 }

@@ -2,21 +2,23 @@
 
 mod cache;
 mod device;
+mod images;
 mod nvrtc;
+mod process_state;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-pub use cache::has_cached_kernels;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use device::Device;
 pub use device::{DeviceInfo, devices};
-pub use nvrtc::{compile, look_for_nvrtc_in};
+pub use images::{compile, has_cached_kernels};
+pub use nvrtc::look_for_nvrtc_in;
 
 use crate::backend::Backend;
 use crate::staging::Staging;
-use crate::{DeviceError, Kernel, Result};
+use crate::{DeviceError, Kernel, Program, Result};
 
 fn check(call: &str, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
@@ -71,19 +73,28 @@ impl Backend for Cuda {
     }
 
     fn sibling(&self) -> Result<Option<Arc<dyn Backend>>> {
-        self.owns_stream.then(|| Ok(Arc::new(Self::open(self.device(), None)?) as _)).transpose()
+        if !self.owns_stream {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(Self::open(self.device(), None)?)))
+    }
+
+    fn free_memory(&self) -> Result<usize> {
+        self.device.free_memory()
+    }
+
+    fn load(&self, programs: &[&'static Program]) -> Result<()> {
+        self.device.load(programs)
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {
-        let (mut address, mut status) = (0, CUresult::CUDA_SUCCESS);
-        let result = self.device.call("allocation", || {
-            // SAFETY: the pool and the stream are alive, and `address` is a valid place for the result.
-            status = unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.device.pool, self.stream) };
-            status
-        });
-        match status {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(DeviceError::no_room_for(bytes)),
-            _ => result.map(|()| address),
+        let (mut address, pool) = (0, self.device.pool);
+        // SAFETY: the pool and the stream are alive, and `address` is a valid place for the result.
+        let allocate = || unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, pool, self.stream) };
+        match self.device.call("allocation", allocate) {
+            Ok(()) => Ok(address),
+            Err(DeviceError::OutOfMemory(_)) => Err(DeviceError::no_room_for(bytes)),
+            Err(error) => Err(error),
         }
     }
 
@@ -150,9 +161,9 @@ impl Backend for Cuda {
     }
 
     fn pin(&self, bytes: usize) -> Result<*mut u8> {
-        let mut address = null_mut();
+        let (mut address, flags) = (null_mut(), sys::CU_MEMHOSTALLOC_PORTABLE);
         // SAFETY: `address` is a valid place for the result.
-        self.device.call("pinned allocation", || unsafe { sys::cuMemHostAlloc(&mut address, bytes, 0) })?;
+        self.device.call("pinned allocation", || unsafe { sys::cuMemHostAlloc(&mut address, bytes, flags) })?;
         Ok(address.cast())
     }
 

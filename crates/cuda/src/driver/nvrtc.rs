@@ -3,13 +3,15 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, OnceLock};
 
 use libloading::Library;
 
-use crate::{DeviceError, Program, Result};
+use super::process_state;
+use crate::{DeviceError, Result};
 
-const VERSIONS: [i32; 2] = [13, 12];
+const OLDEST_VERSION: i32 = 12;
+pub(super) const NEWEST_VERSION: i32 = 13;
 
 type Handle = *mut c_void;
 type Create =
@@ -20,11 +22,6 @@ type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> c_int;
 type Destroy = unsafe extern "C" fn(*mut Handle) -> c_int;
 
 pub(super) struct Nvrtc(Library);
-
-/// Compiles `program` for a compute capability. This needs NVRTC but no GPU.
-pub fn compile(program: &Program, capability: (u32, u32)) -> Result<Vec<u8>> {
-    load(VERSIONS[0])?.compile(program, capability)
-}
 
 static EXTRA_FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
@@ -39,73 +36,88 @@ pub(super) fn load(newest: i32) -> Result<&'static Nvrtc> {
     LOADED.get_or_init(|| find(newest)).as_ref().map_err(Clone::clone)
 }
 
-fn find(newest: i32) -> Result<Nvrtc> {
-    // SAFETY: loading runs the library's initializers, and it is NVIDIA's or the one that the user named.
-    let open = |path: PathBuf| unsafe { Library::new(path) }.map(Nvrtc);
+/// Whether there is a file where [`load`] would look for one. This loads nothing, and does not search the system's folders.
+pub(super) fn is_installed(newest: i32) -> bool {
+    candidates(newest).iter().any(|path| path.is_absolute() && path.is_file())
+}
+
+/// Where to look, in order. The system's loader looks for a name that has no folder.
+fn candidates(newest: i32) -> Vec<PathBuf> {
     if let Some(path) = std::env::var_os("PROTOLANE_NVRTC") {
-        let unusable =
-            |_| DeviceError::Unavailable(format!("PROTOLANE_NVRTC names {}, which cannot be loaded", path.display()));
-        return open(path.clone().into()).map_err(unusable);
+        return vec![path.into()];
     }
-    let toolkits =
-        ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
-    let folders: Vec<_> = EXTRA_FOLDERS
-        .get()
-        .into_iter()
-        .flatten()
-        .cloned()
-        .chain([PathBuf::new()])
-        .chain(toolkits.map(|root| PathBuf::from(root).join("lib64")))
-        .collect();
-    let names = VERSIONS.iter().filter(|&&version| version <= newest).map(|version| format!("libnvrtc.so.{version}"));
-    let mut paths = names.flat_map(|name| folders.iter().map(move |folder| folder.join(&name)));
-    paths.find_map(|path| open(path).ok()).ok_or_else(|| {
-        DeviceError::Unavailable(format!(
+    let mut folders = EXTRA_FOLDERS.get().cloned().unwrap_or_default();
+    folders.push(PathBuf::new());
+    for variable in ["CUDA_HOME", "CUDA_PATH"] {
+        if let Some(toolkit) = std::env::var_os(variable) {
+            folders.push(PathBuf::from(toolkit).join("lib64"));
+        }
+    }
+    folders.push("/usr/local/cuda/lib64".into());
+
+    let mut paths = Vec::new();
+    for version in (OLDEST_VERSION..=newest.min(NEWEST_VERSION)).rev() {
+        paths.extend(folders.iter().map(|folder| folder.join(format!("libnvrtc.so.{version}"))));
+    }
+    paths
+}
+
+fn find(newest: i32) -> Result<Nvrtc> {
+    for path in candidates(newest) {
+        // SAFETY: loading runs the library's initializers, and it is NVIDIA's or the one that the user named.
+        if let Ok(library) = unsafe { Library::new(path) } {
+            return Ok(Nvrtc(library));
+        }
+    }
+    Err(DeviceError::Unavailable(match std::env::var_os("PROTOLANE_NVRTC") {
+        Some(path) => format!("PROTOLANE_NVRTC names {}, which cannot be loaded", path.display()),
+        None => format!(
             "NVRTC for CUDA {newest} was not found. Install the CUDA toolkit, or NVIDIA's nvidia-cuda-nvrtc package \
              from PyPI and set PROTOLANE_NVRTC to its libnvrtc.so file"
-        ))
-    })
+        ),
+    }))
+}
+
+/// The options for every target. Line numbers serve only profilers and checkers, so `PROTOLANE_LINEINFO` must ask for them.
+pub(super) fn common_options() -> &'static [&'static str] {
+    static WANTS_LINES: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("PROTOLANE_LINEINFO").is_some_and(|value| !value.is_empty()));
+    if *WANTS_LINES { &["--std=c++17", "-lineinfo"] } else { &["--std=c++17"] }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| DeviceError::Failed("NVRTC cannot take text that holds a zero byte".into()))
 }
 
 impl Nvrtc {
-    pub(super) fn compile(&self, program: &Program, (major, minor): (u32, u32)) -> Result<Vec<u8>> {
-        // NVRTC swaps in its own signal handlers while it works. One at a time, it always puts back the process's own.
-        static COMPILING: Mutex<()> = Mutex::new(());
-        let _turn = COMPILING.lock().unwrap_or_else(PoisonError::into_inner);
-        let text = |text: &str| CString::new(text).unwrap_or_default();
-        let options = [text(&format!("--gpu-architecture=sm_{major}{minor}")), text("--std=c++17"), text("-lineinfo")];
-        let options = options.each_ref().map(|option| option.as_ptr());
-        let (source, name, mut handle) = (text(&program.source), text(program.name), null_mut());
+    /// The cubin of `source`. Any number of threads may call this at once.
+    pub(super) fn compile(&self, name: &str, source: &str, (major, minor): (u32, u32)) -> Result<Vec<u8>> {
+        let (name, source) = (c_string(name)?, c_string(source)?);
+        let mut options = vec![c_string(&format!("--gpu-architecture=sm_{major}{minor}"))?];
+        for option in common_options() {
+            options.push(c_string(option)?);
+        }
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+
         // SAFETY: the function types are those of nvrtc.h, the strings outlive the calls, and the handle is used only
         // between a successful creation and its destruction.
         unsafe {
-            if self.function::<Create>("nvrtcCreateProgram")?(
-                &mut handle,
-                source.as_ptr(),
-                name.as_ptr(),
-                0,
-                null(),
-                null(),
-            ) != 0
-            {
+            let create = self.function::<Create>("nvrtcCreateProgram")?;
+            let compile = self.function::<Compile>("nvrtcCompileProgram")?;
+            let destroy = self.function::<Destroy>("nvrtcDestroyProgram")?;
+            let mut handle = null_mut();
+            if create(&mut handle, source.as_ptr(), name.as_ptr(), 0, null(), null()) != 0 {
                 return Err(DeviceError::Failed("NVRTC could not start a program".into()));
             }
-            let image = match self.function::<Compile>("nvrtcCompileProgram")?(
-                handle,
-                options.len() as c_int,
-                options.as_ptr(),
-            ) {
-                0 => self.output(handle, "CUBIN"),
-                _ => self.output(handle, "ProgramLog").and_then(|log| {
-                    let log = String::from_utf8_lossy(&log);
-                    Err(DeviceError::Failed(format!(
-                        "NVRTC cannot compile the kernels: {}",
-                        log.trim_end_matches('\0')
-                    )))
-                }),
-            };
-            self.function::<Destroy>("nvrtcDestroyProgram")?(&mut handle);
-            image
+            let run = || compile(handle, options.len() as c_int, options.as_ptr());
+            let status = process_state::preserved(compile as usize, run);
+            let output = self.output(handle, if status == 0 { "CUBIN" } else { "ProgramLog" });
+            destroy(&mut handle);
+            if status != 0 {
+                let log = String::from_utf8_lossy(&output?).replace('\0', "");
+                return Err(DeviceError::Failed(format!("NVRTC cannot compile the kernels: {log}")));
+            }
+            output
         }
     }
 

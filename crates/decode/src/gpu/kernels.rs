@@ -107,6 +107,7 @@ pub static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
     }
     files!("batch.cuh" "wire.cuh" "rules.cuh" "text.cuh" "validate.cuh" "values.cuh" "runs.cuh"
            "input.cu" "walk.cu" "lists.cu" "maps.cu" "json.cu" "compact.cu" "strings.cu")
+    .slow_to_compile(&["walk_with_lists", "walk_without_lists", "fill_spans", "fill_numbers"])
     .build()
 });
 

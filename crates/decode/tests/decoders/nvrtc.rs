@@ -5,8 +5,8 @@
 fn kernels_compile_for_the_oldest_and_the_usual_gpu() {
     for program in [&protolane_cuda::scan::PROGRAM, &protolane_decode::gpu::PROGRAM] {
         for capability in [(7, 5), (9, 0)] {
-            let image = protolane_cuda::compile(program, capability).unwrap_or_else(|error| panic!("{error}"));
-            assert!(image.starts_with(b"\x7fELF"));
+            let images = protolane_cuda::compile(program, capability).unwrap_or_else(|error| panic!("{error}"));
+            assert!(!images.is_empty() && images.iter().all(|image| image.starts_with(b"\x7fELF")));
         }
     }
 }

@@ -14,8 +14,8 @@ mod stored;
 fn kernels_compile_for_the_oldest_and_the_usual_gpu() {
     for capability in [(7, 5), (9, 0)] {
         for program in protolane_parquet::programs() {
-            let image = protolane_cuda::compile(program, capability);
-            assert!(image.unwrap_or_else(|error| panic!("{error}")).starts_with(b"\x7fELF"));
+            let images = protolane_cuda::compile(program, capability).unwrap_or_else(|error| panic!("{error}"));
+            assert!(!images.is_empty() && images.iter().all(|image| image.starts_with(b"\x7fELF")));
         }
     }
 }
