@@ -1,5 +1,7 @@
 //! Errors in a schema or in the options, and the spelling hints that they carry.
 
+use std::path::Path;
+
 /// Why no plan could be made.
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
@@ -9,6 +11,34 @@ pub enum PlanError {
     /// The options are invalid, or do not fit the schema.
     #[error("{0}")]
     Usage(String),
+    /// A file of the schema cannot be read or parsed.
+    #[error("{message}")]
+    Unreadable {
+        /// The file, and what is wrong with it.
+        message: String,
+        /// The error of the system or of the parser.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// Reading the schema would pass the memory limit.
+    #[error(
+        "the schema needs more than half of `.memory_limit()`. Raise that, or give a descriptor set of only the types \
+         that you need, which takes far less memory than a .proto file."
+    )]
+    SchemaOverLimit,
+}
+
+impl PlanError {
+    pub(crate) fn unreadable(message: String, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Unreadable { message, source: Box::new(source) }
+    }
+
+    /// Names the file that an error in a schema is about.
+    pub(crate) fn in_file(mut self, path: &Path) -> Self {
+        if let Self::Schema(message) | Self::Unreadable { message, .. } = &mut self {
+            *message = format!("{}: {message}", path.display());
+        }
+        self
+    }
 }
 
 /// A sentence suggesting the `candidates` closest to `wanted`, with a leading space; empty without candidates.

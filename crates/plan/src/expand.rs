@@ -40,8 +40,9 @@ impl Plan {
         };
         let mut types = HashMap::new();
         if rules.any_as_json {
-            types
-                .extend(pool.messages.iter().enumerate().map(|(id, m)| (m.name.clone(), builder.validating_table(id))));
+            for (id, message) in pool.messages.iter().enumerate() {
+                types.insert(message.name.clone(), builder.validating_table(id));
+            }
         }
         builder.fill_validating_tables();
         let State { tables, enums, .. } = builder.state;
@@ -112,7 +113,9 @@ impl<'a> Builder<'a> {
         let all = self.pool.messages[message].fields.iter();
         let known = all.filter(|field| self.rules.extensions || field.extension.is_none());
         let mut uses = HashMap::<&str, usize>::new();
-        known.clone().for_each(|field| *uses.entry(&field.name).or_default() += 1);
+        for field in known.clone() {
+            *uses.entry(&field.name).or_default() += 1;
+        }
         let named = known.map(|field| match &field.extension {
             Some(_) if uses[field.name.as_str()] == 1 => (field, Cow::from(&field.name)),
             // Outside any package, the full name is the short one.
@@ -125,7 +128,7 @@ impl<'a> Builder<'a> {
     fn building_table(&mut self, message: usize, shape: Shape, place: Place) -> Result<TableId, PlanError> {
         if self.state.path.len() > MAX_DEPTH as usize {
             return Err(PlanError::Schema(format!(
-                "messages nest more than {MAX_DEPTH} deep. Use --select to decode less."
+                "messages nest more than {MAX_DEPTH} deep. Use `.select()` to decode less."
             )));
         }
         self.count_table(message)?;
@@ -136,7 +139,7 @@ impl<'a> Builder<'a> {
         if let Some(stray) = place.selection.names().find(|wanted| known.iter().all(|(_, name)| name != wanted)) {
             let hint = near_matches(stray, known.iter().map(|(_, name)| &**name));
             let (path, owner) = (self.path_to(stray), &self.pool.messages[message].name);
-            return Err(PlanError::Usage(format!("--select {path}: {owner} has no field `{stray}`.{hint}")));
+            return Err(PlanError::Usage(format!("`.select({path})`: {owner} has no field `{stray}`.{hint}")));
         }
         self.state.path.push(message);
         let mut fields = Vec::with_capacity(known.len());
@@ -150,7 +153,7 @@ impl<'a> Builder<'a> {
             };
             if built.is_none() && selection.is_some() && !place.selection.is_everything() {
                 let path = self.state.path_names.join(".");
-                return Err(PlanError::Usage(format!("--select {path}: Spark's schema leaves this field out")));
+                return Err(PlanError::Usage(format!("`.select({path})`: Spark's schema leaves this field out")));
             }
             self.state.path_names.pop();
             let mut field = built.unwrap_or_else(|| self.unbuilt_field(declared, name));
@@ -208,12 +211,13 @@ impl<'a> Builder<'a> {
         if let (false, Some(inner)) = (matches!(item, DataType::Struct(_)), place.selection.names().next()) {
             let path = self.state.path_names.join(".");
             return Err(PlanError::Usage(format!(
-                "--select {path}.{inner}: {path} is one column, with no fields to choose from"
+                "`.select({path}.{inner})`: {path} is one column, with no fields to choose from"
             )));
         }
-        let data_type = match declared.repeated {
-            true => columns::repeated_type(item.clone(), is_map && !self.rules.maps_as_lists),
-            false => item.clone(),
+        let data_type = if declared.repeated {
+            columns::repeated_type(item.clone(), is_map && !self.rules.maps_as_lists)
+        } else {
+            item.clone()
         };
         let nullable = !(in_entry || self.rules.spark && declared.required);
         let zero_is_null = match owner {
@@ -292,7 +296,7 @@ impl<'a> Builder<'a> {
 
     fn recursion_refused(&self, message: &MessageType) -> PlanError {
         let (path, name, option) = (self.state.path_names.join("."), &message.name, spark::MAX_DEPTH);
-        PlanError::Usage(format!("{name} is recursive, at {path}. Allow it with --option {option}=N, from 1 to 10."))
+        PlanError::Usage(format!("{name} is recursive, at {path}. Allow it with `.option({option}=N)`, from 1 to 10."))
     }
 
     fn count_leaf(&mut self) -> Result<(), PlanError> {
@@ -300,7 +304,14 @@ impl<'a> Builder<'a> {
         if self.state.leaves > MAX_COLUMNS {
             return Err(PlanError::Schema(format!(
                 "the schema has more than {MAX_COLUMNS} columns after expanding recursion. Choose the ones that you \
-                 need with --select, or allow less recursion."
+                 need with `.select()`, or allow less recursion."
+            )));
+        }
+        let most = budget::most_columns(self.pool.memory_limit);
+        if self.state.leaves > most {
+            return Err(PlanError::Schema(format!(
+                "the schema has more than the {most} columns that `.memory_limit()` has room for. Raise that, choose \
+                 the ones that you need with `.select()`, or allow less recursion."
             )));
         }
         Ok(())
@@ -317,11 +328,15 @@ impl<'a> Builder<'a> {
             + message.name.len()
             + message.oneofs * size_of::<Vec<usize>>()
             + message.fields.iter().map(field_bytes).sum::<usize>();
-        if self.state.table_bytes > MOST_TABLE_BYTES {
+        if self.state.table_bytes > budget::for_tables(self.pool.memory_limit).min(MOST_TABLE_BYTES) {
+            let room = if self.state.table_bytes > MOST_TABLE_BYTES {
+                format!("{} MiB", MOST_TABLE_BYTES >> 20)
+            } else {
+                "an 8th of `.memory_limit()`".to_owned()
+            };
             return Err(PlanError::Schema(format!(
-                "the schema takes more than {} MiB after expanding recursion. Choose the columns that you need with \
-                 --select, or allow less recursion.",
-                MOST_TABLE_BYTES >> 20
+                "the schema takes more than {room} after expanding recursion. Choose the columns that you need with \
+                 `.select()`, or allow less recursion."
             )));
         }
         Ok(())

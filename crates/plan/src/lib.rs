@@ -3,6 +3,7 @@
 //! A [`Pool`] holds a schema's types. [`Plan::new`] turns one of its messages into [`Table`]s. Dialects and options end
 //! here as per-field rules, so no decoder asks which dialect is on.
 
+mod budget;
 mod columns;
 mod error;
 mod expand;
@@ -15,7 +16,7 @@ mod table;
 
 pub use error::{PlanError, near_matches};
 pub use options::{Any, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit};
-pub use pool::{Constant, Kind, Pool};
+pub use pool::{Constant, Kind, Pool, PoolReader};
 pub use table::*;
 
 /// Messages and groups may nest this many levels below the root.

@@ -1,127 +1,145 @@
 //! What a user can choose about the mapping from protobuf to Arrow.
 
+use std::fmt;
 use std::str::FromStr;
 
-use crate::{PlanError, near_matches};
+use crate::PlanError;
 
-/// Defines an option whose values have a spelling on the command line.
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$variant_doc])* $variant,)+
-        }
-
+/// Gives an enum `FromStr` and `Display`, from the text of each variant.
+macro_rules! spellings {
+    ($name:ident: $($variant:ident = $text:literal),+) => {
         impl FromStr for $name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
                 match text {
                     $($text => Ok(Self::$variant),)+
-                    _ => Err(format!("`{text}` is not a choice.{}", near_matches(text, [$($text),+]))),
+                    _ => Err(format!("`{text}` is not one of {}", [$($text),+].join(", "))),
                 }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self {
+                    $(Self::$variant => $text,)+
+                })
             }
         }
     };
 }
 
-choice! {
-    /// Whose rules decide types and values.
-    Dialect {
-        /// Parses as the reference parser does, and loses no data.
-        #[default]
-        Protobuf = "protobuf",
-        /// Gives what Spark's `from_protobuf` gives.
-        Spark = "spark",
-    }
+/// Whose rules decide types and values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// Parses as the reference parser does, and loses no data.
+    #[default]
+    Protobuf,
+    /// Gives what Spark's `from_protobuf` gives.
+    Spark,
 }
 
-choice! {
-    /// What becomes of a row that cannot be decoded.
-    OnError {
-        /// Stop with an error that explains the first bad row.
-        #[default]
-        Fail = "fail",
-        /// Keep the row, as a null.
-        Null = "null",
-        /// Leave the row out.
-        Skip = "skip",
-    }
+spellings!(Dialect: Protobuf = "protobuf", Spark = "spark");
+
+/// What becomes of a row that cannot be decoded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnError {
+    /// Stop with an error that explains the first bad row.
+    #[default]
+    Fail,
+    /// Keep the row, as a null.
+    Null,
+    /// Leave the row out.
+    Skip,
 }
 
-choice! {
-    /// The column type of an enum.
-    Enums {
-        /// The value's name; an unlisted value is its number as text.
-        #[default]
-        Name = "name",
-        /// The value's number, as `int32`.
-        Number = "number",
-    }
+spellings!(OnError: Fail = "fail", Skip = "skip", Null = "null");
+
+/// The column type of an enum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Enums {
+    /// The value's name; an unlisted value is its number as text.
+    #[default]
+    Name,
+    /// The value's number, as `int32`.
+    Number,
 }
 
-choice! {
-    /// The value of an absent scalar that has explicit presence.
-    Defaults {
-        /// Its declared default if it has one, else null.
-        #[default]
-        Declared = "declared",
-        /// Always null.
-        None = "none",
-        /// Its declared default if it has one, else the type's zero.
-        All = "all",
-    }
+spellings!(Enums: Name = "name", Number = "number");
+
+/// The value of an absent scalar that has explicit presence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Defaults {
+    /// Its declared default if it has one, else null.
+    #[default]
+    Declared,
+    /// Always null.
+    None,
+    /// Its declared default if it has one, else the type's zero.
+    All,
 }
 
-choice! {
-    /// The column type of a map.
-    Maps {
-        /// An Arrow map.
-        #[default]
-        Map = "map",
-        /// A list of `{key, value}` structs.
-        List = "list",
-    }
+spellings!(Defaults: Declared = "declared", None = "none", All = "all");
+
+/// The column type of a map.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Maps {
+    /// An Arrow map.
+    #[default]
+    Map,
+    /// A list of `{key, value}` structs.
+    List,
 }
 
-choice! {
-    /// The column type of `Timestamp` and `Duration`.
-    TimeUnit {
-        /// Microseconds; finer digits are dropped and counted.
-        #[default]
-        Microseconds = "us",
-        /// Nanoseconds; a value out of range makes its row bad.
-        Nanoseconds = "ns",
-        /// A struct of `seconds` and `nanos`.
-        Struct = "struct",
-    }
+spellings!(Maps: Map = "map", List = "list");
+
+/// The column type of `Timestamp` and `Duration`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TimeUnit {
+    /// Microseconds; finer digits are dropped and counted.
+    #[default]
+    Microseconds,
+    /// Nanoseconds; a value out of range makes its row bad.
+    Nanoseconds,
+    /// A struct of `seconds` and `nanos`.
+    Struct,
 }
 
-choice! {
-    /// The column type of `Any`.
-    Any {
-        /// A struct of `type_url` and `value`.
-        #[default]
-        Struct = "struct",
-        /// JSON text, unpacked with the schema's types.
-        Json = "json",
-    }
+spellings!(TimeUnit: Microseconds = "us", Nanoseconds = "ns", Struct = "struct");
+
+/// The column type of `Any`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Any {
+    /// A struct of `type_url` and `value`.
+    #[default]
+    Struct,
+    /// JSON text, unpacked with the schema's types.
+    Json,
 }
 
-choice! {
-    /// What decodes and encodes on the CPU.
-    Engine {
-        /// Native code where the input repays compiling it and memory can be made executable; otherwise tables.
-        #[default]
-        Auto = "auto",
-        /// Native code that is generated for the schema, or an error.
-        Compiled = "compiled",
-        /// No native code.
-        Table = "table",
-    }
+spellings!(Any: Struct = "struct", Json = "json");
+
+/// What decodes and encodes on the CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// Native code where the input repays compiling it and memory can be made executable; otherwise tables.
+    #[default]
+    Auto,
+    /// Native code that is generated for the schema, or an error.
+    Compiled,
+    /// No native code.
+    Table,
 }
+
+spellings!(Engine: Auto = "auto", Compiled = "compiled", Table = "table");
 
 /// Bytes that precede the message in every row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -145,6 +163,16 @@ impl FromStr for Envelope {
             ("confluent", _) => Ok(Self::Confluent),
             (_, Some(Ok(bytes))) => Ok(Self::Skip(bytes)),
             _ => Err(format!("`{text}` is not an envelope. Use `confluent`, or `skip:N` with a number of bytes.")),
+        }
+    }
+}
+
+impl fmt::Display for Envelope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Confluent => f.write_str("confluent"),
+            Self::Skip(bytes) => write!(f, "skip:{bytes}"),
         }
     }
 }

@@ -49,12 +49,12 @@ impl Rules {
 
     fn protobuf(options: &Options) -> Result<Self, PlanError> {
         if !options.spark_options.is_empty() || options.spark_version.is_some() {
-            return Err(PlanError::Usage("--option and --spark-version need --dialect spark".into()));
+            return Err(PlanError::Usage("`.option()` and `.spark_version()` need `.dialect(spark)`".into()));
         }
         let max_recursion = options.max_recursion.unwrap_or(2);
         if !(1..=MAX_DEPTH).contains(&max_recursion) {
             return Err(PlanError::Usage(format!(
-                "--max-recursion must be from 1 to {MAX_DEPTH}, not {max_recursion}"
+                "`.max_recursion()` must be from 1 to {MAX_DEPTH}, not {max_recursion}"
             )));
         }
         Ok(Self {

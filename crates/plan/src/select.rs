@@ -1,4 +1,4 @@
-//! The paths of `--select`, as a tree.
+//! The selected paths, as a tree.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,10 @@ impl Selection {
         paths.dedup_by(|longer, shorter| longer.starts_with(shorter));
         let mut root = Self::default();
         for path in paths {
-            path.into_iter().fold(&mut root, |node, part| node.0.entry(part.to_owned()).or_default());
+            let mut node = &mut root;
+            for part in path {
+                node = node.0.entry(part.to_owned()).or_default();
+            }
         }
         Ok(root)
     }
@@ -46,7 +49,7 @@ fn split(path: &str) -> Result<Vec<&str>, PlanError> {
     };
     let parts: Vec<&str> = path.split(is_separator).map(|part| part.trim_matches(['[', ']'])).collect();
     if parts.contains(&"") {
-        return Err(PlanError::Usage(format!("--select `{path}` is not a path. Write field names joined by dots.")));
+        return Err(PlanError::Usage(format!("`.select()` `{path}` is not a path. Write field names joined by dots.")));
     }
     Ok(parts)
 }

@@ -21,33 +21,36 @@ const NAMES: [&str; 9] =
 const DEFAULT_VERSION: SparkVersion = SparkVersion(4, 3);
 
 pub(crate) fn rules(options: &Options) -> Result<Rules, PlanError> {
-    refuse_protobuf_flags(options)?;
+    refuse_protobuf_options(options)?;
     let given = Given::new(&options.spark_options)?;
-    let version = options.spark_version.as_deref().map_or(Ok(DEFAULT_VERSION), str::parse)?;
-    let extensions = given.flag(EXTENSIONS)?;
+    let version = match &options.spark_version {
+        Some(text) => text.parse()?,
+        None => DEFAULT_VERSION,
+    };
+    let extensions = given.switch(EXTENSIONS)?;
     if extensions && version < SparkVersion(4, 2) {
-        return Err(PlanError::Usage(format!("{EXTENSIONS} needs --spark-version 4.2 or later")));
+        return Err(PlanError::Usage(format!("{EXTENSIONS} needs `.spark_version(4.2)` or later")));
     }
     let depth = given.max_depth()?;
-    let emit_defaults = given.flag(EMIT_DEFAULTS)?;
+    let emit_defaults = given.switch(EMIT_DEFAULTS)?;
     let (on_error, failure_note) = given.mode(options.on_error)?;
     Ok(Rules {
         spark: true,
         on_error,
         failure_note,
-        enum_numbers: given.flag(ENUMS_AS_INTS)?,
+        enum_numbers: given.switch(ENUMS_AS_INTS)?,
         defaults: Defaults::Declared,
         maps_as_lists: false,
         time: Some(TimeRule::SparkMicros),
         max_recursion: depth.unwrap_or(1),
         past_recursion: if depth.is_some() { PastRecursion::Drop } else { PastRecursion::Refuse },
-        any_as_json: given.flag(ANY_AS_JSON)?,
+        any_as_json: given.switch(ANY_AS_JSON)?,
         extensions,
         implicit_zero_is_null: !emit_defaults,
-        unwrap_wrappers: given.flag(UNWRAP)?,
+        unwrap_wrappers: given.switch(UNWRAP)?,
         wrapped_zero_is_null: !emit_defaults && version < SparkVersion(4, 4),
-        upcast_unsigned: given.flag(UPCAST)?,
-        empty_message: if given.flag(RETAIN_EMPTY)? { EmptyMessage::DummyColumn } else { EmptyMessage::Drop },
+        upcast_unsigned: given.switch(UPCAST)?,
+        empty_message: if given.switch(RETAIN_EMPTY)? { EmptyMessage::DummyColumn } else { EmptyMessage::Drop },
     })
 }
 
@@ -77,18 +80,22 @@ pub(crate) fn check_message(
     Err(PlanError::Schema(format!("{} {why}. The protobuf dialect reads it.", message.name)))
 }
 
-fn refuse_protobuf_flags(options: &Options) -> Result<(), PlanError> {
-    let flags = [
-        (options.enums.is_some(), "--enums", Some(ENUMS_AS_INTS)),
-        (options.defaults.is_some(), "--defaults", Some(EMIT_DEFAULTS)),
-        (options.max_recursion.is_some(), "--max-recursion", Some(MAX_DEPTH)),
-        (options.any.is_some(), "--any", Some(ANY_AS_JSON)),
-        (options.maps.is_some(), "--maps", None),
-        (options.time_unit.is_some(), "--time-unit", None),
+fn refuse_protobuf_options(options: &Options) -> Result<(), PlanError> {
+    let protobuf_options = [
+        (options.enums.is_some(), "enums", Some(ENUMS_AS_INTS)),
+        (options.defaults.is_some(), "defaults", Some(EMIT_DEFAULTS)),
+        (options.max_recursion.is_some(), "max_recursion", Some(MAX_DEPTH)),
+        (options.any.is_some(), "any", Some(ANY_AS_JSON)),
+        (options.maps.is_some(), "maps", None),
+        (options.time_unit.is_some(), "time_unit", None),
     ];
-    let Some((_, flag, option)) = flags.into_iter().find(|flag| flag.0) else { return Ok(()) };
-    let instead = option.map(|name| format!("; use --option {name}=...")).unwrap_or_default();
-    Err(PlanError::Usage(format!("{flag} does not apply to the spark dialect{instead}")))
+    for (is_given, name, spark_name) in protobuf_options {
+        if is_given {
+            let instead = spark_name.map(|key| format!("; use `.option({key}=...)`")).unwrap_or_default();
+            return Err(PlanError::Usage(format!("`.{name}()` does not apply to the spark dialect{instead}")));
+        }
+    }
+    Ok(())
 }
 
 /// The options that the user gave, by their usual spelling.
@@ -103,7 +110,7 @@ impl<'a> Given<'a> {
         named.collect::<Result<_, _>>().map(Self)
     }
 
-    fn flag(&self, name: &str) -> Result<bool, PlanError> {
+    fn switch(&self, name: &str) -> Result<bool, PlanError> {
         let Some(text) = self.0.get(name) else { return Ok(false) };
         text.to_lowercase().parse().map_err(|_| PlanError::Usage(format!("{name} must be true or false, not `{text}`")))
     }
@@ -116,16 +123,18 @@ impl<'a> Given<'a> {
         Ok(u32::try_from(depth).ok().filter(|depth| (1..=10).contains(depth)))
     }
 
-    fn mode(&self, flag: Option<OnError>) -> Result<(OnError, Option<&'static str>), PlanError> {
-        let Some(text) = self.0.get(MODE) else { return Ok((flag.unwrap_or_default(), None)) };
+    fn mode(&self, on_error: Option<OnError>) -> Result<(OnError, Option<&'static str>), PlanError> {
+        let Some(text) = self.0.get(MODE) else { return Ok((on_error.unwrap_or_default(), None)) };
         let mode = match text.to_uppercase().as_str() {
             "FAILFAST" => (OnError::Fail, None),
             "DROPMALFORMED" => (OnError::Fail, Some("from_protobuf does not support mode DROPMALFORMED")),
             // Spark reads any other text as PERMISSIVE.
             _ => (OnError::Null, None),
         };
-        if flag.is_some_and(|flag| flag != mode.0) {
-            return Err(PlanError::Usage(format!("--on-error contradicts --option mode={text}; give one of them")));
+        if on_error.is_some_and(|on_error| on_error != mode.0) {
+            return Err(PlanError::Usage(format!(
+                "`.on_error()` contradicts `.option(mode={text})`; give one of them"
+            )));
         }
         Ok(mode)
     }

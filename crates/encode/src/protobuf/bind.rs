@@ -104,7 +104,7 @@ impl Binder<'_> {
                 let hint = near_matches(name, table.fields.iter().map(|field| field.name.as_str()));
                 let (path, message) = (under(path, name), &table.name);
                 return Err(EncodeError::Usage(format!(
-                    "column `{path}` is not a field of {message}.{hint} --ignore-extra-columns leaves it out."
+                    "column `{path}` is not a field of {message}.{hint} `.ignore_extra_columns()` leaves it out."
                 )));
             };
             if columns[at].replace(column).is_some() {
@@ -189,12 +189,12 @@ impl Binder<'_> {
 
     fn values(&self, field: &Field, column: &ArrayRef, path: &str, check: &mut Check) -> Result<(Member, Bound)> {
         let values = convert::values(self.plan, field, column, path, check)?;
-        let fields = values
-            .as_struct_opt()
-            .zip(field.child)
-            .map(|(messages, table)| self.message(&self.plan.tables[table], messages, path, check));
-        let (members, children) = fields.transpose()?.unzip();
+        let (mut members, mut children) = (None, Vec::new());
+        if let (Some(messages), Some(table)) = (values.as_struct_opt(), field.child) {
+            let (own_members, own_children) = self.message(&self.plan.tables[table], messages, path, check)?;
+            (members, children) = (Some(own_members), own_children);
+        }
         let member = Member { number: field.number, kind: field.kind, presence: Presence::Explicit, members };
-        Ok((member, Bound { list: None, items: Flat::new(&values).0, children: children.unwrap_or_default() }))
+        Ok((member, Bound { list: None, items: Flat::new(&values).0, children }))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use buffa::DecodeError;
 use buffa::editions::{
     EnumType as Openness, FieldPresence, MessageEncoding, RepeatedFieldEncoding, ResolvedFeatures, Utf8Validation,
 };
@@ -12,31 +13,52 @@ use buffa_descriptor::generated::descriptor::{
 };
 
 use super::{Constant, EnumType, FieldType, Kind, MessageType, Pool, compile};
+use crate::budget::Budget;
 use crate::{MAX_FIELD_NUMBER, PlanError};
 
 /// For a file's name, and for the full name of a package or a message. Each is copied for all that is declared in it.
 const LONGEST_NAME: usize = 1024;
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Vec<FileDescriptorProto>, PlanError> {
-    let options = buffa::DecodeOptions::new().with_element_memory_limit(1 << 30);
+/// For the stored bytes of a set, the pool's copy of them, and their strings in the descriptors and in the pool.
+pub(super) const BYTES_PER_STORED_BYTE: usize = 4;
+/// A list of descriptors may have room for twice its items, and their options and their types in the pool come on top.
+const BYTES_PER_DESCRIPTOR_BYTE: usize = 4;
+/// The linker keeps the names of a scope this many times for each type that is declared in it.
+const COPIES_OF_A_NAME: usize = 4;
+
+const NOT_A_SCHEMA: &str =
+    "this is neither a .proto file nor a descriptor set (`protoc --include_imports -o schema.desc`)";
+
+pub(super) fn parse(bytes: &[u8], mut budget: Budget) -> Result<Vec<FileDescriptorProto>, PlanError> {
+    const MOST_DESCRIPTOR_BYTES: usize = 1 << 30;
+    budget.spend(bytes.len().saturating_mul(BYTES_PER_STORED_BYTE))?;
+    let room = budget.bytes_left() / BYTES_PER_DESCRIPTOR_BYTE;
+    let options = buffa::DecodeOptions::new().with_element_memory_limit(room.min(MOST_DESCRIPTOR_BYTES));
     match options.decode_from_slice::<FileDescriptorSet>(bytes) {
-        Ok(set) if !set.file.is_empty() => Ok(set.file),
-        _ => Err(PlanError::Schema(
-            "this is neither a .proto file nor a descriptor set (`protoc --include_imports -o schema.desc`)".into(),
-        )),
+        Ok(set) if set.file.is_empty() => Err(PlanError::Schema(NOT_A_SCHEMA.into())),
+        Ok(set) => Ok(set.file),
+        Err(DecodeError::ElementMemoryLimitExceeded) if room < MOST_DESCRIPTOR_BYTES => Err(PlanError::SchemaOverLimit),
+        Err(error) => Err(PlanError::unreadable(NOT_A_SCHEMA.into(), error)),
     }
 }
 
-pub(super) fn link(mut files: Vec<FileDescriptorProto>) -> Result<Pool, PlanError> {
+pub(super) fn link(descriptor_set: &[u8], budget: Budget) -> Result<Pool, PlanError> {
+    let mut files = parse(descriptor_set, budget)?;
     let imported: HashSet<String> = files.iter().flat_map(|file| file.dependency.iter().cloned()).collect();
     let given = files.len();
     let mut lacking: Vec<_> =
         imported.iter().filter(|&name| files.iter().all(|file| name_of(&file.name) != name)).collect();
     lacking.sort();
     for built_in in lacking.into_iter().filter_map(|name| compile::well_known(name)) {
-        files.extend(parse(&built_in)?);
+        files.extend(parse(&built_in, budget)?);
     }
-    let mut linker = Linker::default();
+    let mut linker = Linker {
+        pool: Pool::default(),
+        symbols: HashMap::new(),
+        bodies: Vec::new(),
+        extensions: Vec::new(),
+        budget: budget.half(),
+    };
     // Concatenated sets repeat the files that they share.
     let mut seen = HashSet::new();
     for (index, file) in files.iter().enumerate().filter(|(_, file)| file.name.is_none() || seen.insert(&file.name)) {
@@ -78,13 +100,14 @@ enum Symbol {
     Enum(usize),
 }
 
-#[derive(Default)]
 struct Linker<'a> {
     pool: Pool,
     symbols: HashMap<String, Symbol>,
     /// For each message of the pool.
     bodies: Vec<(Scope<'a>, &'a DescriptorProto)>,
     extensions: Vec<(Scope<'a>, &'a FieldDescriptorProto)>,
+    /// For the copies of names, which the size of the descriptors does not bound.
+    budget: Budget,
 }
 
 impl<'a> Linker<'a> {
@@ -98,6 +121,8 @@ impl<'a> Linker<'a> {
         if let Some(long) = [&scope.name, name_of(&scope.file.name)].iter().find(|name| name.len() > LONGEST_NAME) {
             return Err(PlanError::Schema(format!("the name {long:.40}... has more than {LONGEST_NAME} bytes")));
         }
+        let declared = messages.len() + enums.len() + extensions.len();
+        self.budget.spend(declared * (scope.name.len() + name_of(&scope.file.name).len()) * COPIES_OF_A_NAME)?;
         self.extensions.extend(extensions.iter().map(|field| (scope.clone(), field)));
         for proto in enums {
             let name = scope.qualify(&proto.name);
@@ -214,9 +239,11 @@ impl<'a> Linker<'a> {
             }
         };
         let enumeration = (kind == Kind::Enum).then(|| &self.pool.enums[target]);
-        let default = proto.default_value.as_deref().map(|text| {
-            Constant::parse(text, kind, enumeration).ok_or_else(|| invalid(format!("has the invalid default `{text}`")))
-        });
+        let mut default = None;
+        if let Some(text) = &proto.default_value {
+            let parsed = Constant::parse(text, kind, enumeration);
+            default = Some(parsed.ok_or_else(|| invalid(format!("has the invalid default `{text}`")))?);
+        }
         let can_be_implicit = message.is_some() && oneof.is_none() && !matches!(kind, Kind::Message | Kind::Group);
         let verify_utf8 = features.utf8_validation == Utf8Validation::Verify;
         Ok(FieldType {
@@ -235,7 +262,7 @@ impl<'a> Linker<'a> {
                 && proto.options.packed.unwrap_or(features.repeated_field_encoding == RepeatedFieldEncoding::Packed),
             implicit: !repeated && can_be_implicit && features.field_presence == FieldPresence::Implicit,
             oneof: oneof.filter(|_| proto.proto3_optional != Some(true)),
-            default: default.transpose()?,
+            default,
             verify_utf8,
             java_verify_utf8: verify_utf8 || in_map || scope.file.options.java_string_check_utf8 == Some(true),
             java_closed_enum: matches!(scope.file.syntax.as_deref(), None | Some("" | "proto2")),

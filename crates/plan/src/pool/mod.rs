@@ -2,12 +2,15 @@
 
 mod compile;
 mod constant;
+mod cost;
 mod link;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use constant::Constant;
 
+use crate::budget::Budget;
 use crate::error::abridged;
 use crate::{PlanError, near_matches};
 
@@ -60,6 +63,8 @@ pub struct Pool {
     pub(crate) enums: Vec<EnumType>,
     /// The serialized `FileDescriptorSet` that they came from.
     pub descriptor_set: Vec<u8>,
+    /// The limit that they were read under, which also holds for their plans.
+    pub memory_limit: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -109,26 +114,65 @@ pub(crate) fn short_name(full_name: &str) -> &str {
     full_name.rsplit('.').next().unwrap_or(full_name)
 }
 
-impl Pool {
+/// Reads schemas.
+#[derive(Clone, Debug, Default)]
+pub struct PoolReader {
+    /// The folders in which imports are looked for first.
+    pub includes: Vec<PathBuf>,
+    /// The memory of the whole run. A schema or a plan that would take more than its share is refused.
+    pub memory_limit: Option<usize>,
+}
+
+impl PoolReader {
     /// Reads a `.proto` file, whose imports are found beside it or under `includes`, or a descriptor set.
-    pub fn from_file(path: &Path, includes: &[PathBuf]) -> Result<Self, PlanError> {
-        let in_file = |error: &dyn std::fmt::Display| PlanError::Schema(format!("{}: {error}", path.display()));
-        let bytes = std::fs::read(path).map_err(|error| in_file(&error))?;
+    pub fn file(&self, path: &Path) -> Result<Pool, PlanError> {
+        let budget = Budget::for_schema(self.memory_limit);
+        let bytes = read_within(path, budget)?;
         let named_proto = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("proto"));
-        if named_proto || (link::parse(&bytes).is_err() && compile::looks_like_source(&bytes)) {
-            return Self::from_descriptor_set(&compile::file(path, &bytes, includes)?);
+        if named_proto || (compile::looks_like_source(&bytes) && link::parse(&bytes, budget).is_err()) {
+            return self.descriptor_set(&compile::file(path, bytes, &self.includes, budget)?);
         }
-        Self::from_descriptor_set(&bytes).map_err(|error| in_file(&error))
+        self.descriptor_set(&bytes).map_err(|error| error.in_file(path))
     }
 
-    /// Compiles the text of a `.proto` file that imports only well-known types.
-    pub fn from_source(source: &str) -> Result<Self, PlanError> {
-        Self::from_descriptor_set(&compile::source(source)?)
+    /// Compiles the text of a `.proto` file, whose imports are well-known types or are under `includes`.
+    pub fn source(&self, source: &str) -> Result<Pool, PlanError> {
+        self.descriptor_set(&compile::source(source, &self.includes, Budget::for_schema(self.memory_limit))?)
     }
 
     /// Reads a serialized `FileDescriptorSet`. Well-known imports that it lacks are built in.
+    pub fn descriptor_set(&self, bytes: &[u8]) -> Result<Pool, PlanError> {
+        let pool = link::link(bytes, Budget::for_schema(self.memory_limit))?;
+        Ok(Pool { descriptor_set: bytes.to_vec(), memory_limit: self.memory_limit, ..pool })
+    }
+}
+
+/// Reads a file of a schema, unless its size alone shows that the schema is beyond the budget.
+fn read_within(path: &Path, budget: Budget) -> Result<Vec<u8>, PlanError> {
+    let most = budget.bytes_left() / link::BYTES_PER_STORED_BYTE;
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
+    match read {
+        Ok(count) if count > most => Err(PlanError::SchemaOverLimit),
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(PlanError::unreadable(error.to_string(), error).in_file(path)),
+    }
+}
+
+impl Pool {
+    /// [`PoolReader::file`], with no memory limit.
+    pub fn from_file(path: &Path, includes: &[PathBuf]) -> Result<Self, PlanError> {
+        PoolReader { includes: includes.to_vec(), memory_limit: None }.file(path)
+    }
+
+    /// [`PoolReader::source`], with no memory limit.
+    pub fn from_source(source: &str) -> Result<Self, PlanError> {
+        PoolReader::default().source(source)
+    }
+
+    /// [`PoolReader::descriptor_set`], with no memory limit.
     pub fn from_descriptor_set(bytes: &[u8]) -> Result<Self, PlanError> {
-        Ok(Self { descriptor_set: bytes.to_vec(), ..link::link(link::parse(bytes)?)? })
+        PoolReader::default().descriptor_set(bytes)
     }
 
     /// The message with this full or unique short name or, without a name, the only top-level one.
@@ -142,8 +186,10 @@ impl Pool {
         let Some(name) = name else {
             return match named(&|message| message.in_main_file && message.indexes.len() == 1)[..] {
                 [only] => Ok(only),
-                [] => Err(PlanError::Usage("the schema's main file has no message; choose one with --message".into())),
-                ref all => Err(PlanError::Usage(format!("choose a message with --message: {}", list(all)))),
+                [] => {
+                    Err(PlanError::Usage("the schema's main file has no message; choose one with `.message()`".into()))
+                }
+                ref all => Err(PlanError::Usage(format!("choose a message with `.message()`: {}", list(all)))),
             };
         };
         let full_name = name.strip_prefix('.').unwrap_or(name);
