@@ -89,8 +89,9 @@ def test_mostly_unknown_bytes_give_a_warning():
 @pytest.mark.parametrize("framing", STREAM_FRAMINGS)
 def test_a_lying_length_is_refused(framing):
     name = write("in.bin", prefix(framing, 2**31 - 2) + b"abc")
-    run("cat", name, *M, "--framing", framing, status=1)
-    run("cat", name, *M, "--framing", framing, "--max-message-size", 2**31 - 1, status=1)
+    for flags in [], ["--max-message-size", 2**31 - 1]:
+        error = run("cat", name, *M, "--framing", framing, *flags, status=1).stderr
+        assert "broken frame at byte 0" in error and f"{2**31 - 2} bytes" in error
 
 
 def test_message_size_limit():
@@ -100,4 +101,4 @@ def test_message_size_limit():
     for source in [records([row])], [write("one.pb", row), "--framing", "single"], [grpc, "--framing", "grpc"]:
         run("cat", *source, *M, "--max-message-size", 1001)
         assert "--max-message-size" in run("cat", *source, *M, "--max-message-size", 1000, status=1).stderr
-    run("cat", "in.bin", *M, "--max-message-size", "2GiB", status=2)
+    assert "below 2 GiB" in run("cat", "in.bin", *M, "--max-message-size", "2GiB", status=2).stderr

@@ -140,7 +140,8 @@ def test_framings(framing):
 def test_a_single_message():
     run("encode", save(pa.table({"a": [1]})), *M, "-o", "one.pb", "--framing", "single")
     assert Path("one.pb").read_bytes() == b"\x08\x01"
-    run("encode", save(pa.table({"a": [1, 2]})), *M, "-o", "two.pb", "--framing", "single", status=1)
+    done = run("encode", save(pa.table({"a": [1, 2]})), *M, "-o", "two.pb", "--framing", "single", status=1)
+    assert "--framing single needs exactly one row" in done.stderr
 
 
 def engines(*flags, **options):

@@ -67,7 +67,9 @@ def test_a_length_that_looks_like_gzip(framing, size):
 
 @pytest.mark.parametrize("compress", [gzip.compress, zstd])
 def test_truncated_compression_fails(compress):
-    run("cat", write("in.bin", compress(delimited(rows(1, 2, 3)))[:-3]), *M, "--on-error", "skip", status=1)
+    name = write("in.bin", compress(delimited(rows(1, 2, 3)))[:-3])
+    error = run("cat", name, *M, "--on-error", "skip", status=1).stderr
+    assert "in.bin" in error and "damaged or cut short" in error
 
 
 @pytest.mark.parametrize("framing", STREAM_FRAMINGS)

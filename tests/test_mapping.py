@@ -227,5 +227,6 @@ def test_spark_flags_reach_the_decoder():
     assert decode(["12 00"], *spark, "--spark-version", "4.4") == [{"a": None, "w": 0}]
     assert decode(["12 00"], *spark, "--option", "EMIT.default.values=true") == [{"a": 0, "w": 0}]
     assert decode(["08"], *spark, "--option", "mode=PERMISSIVE", "--nest", "n")[0]["n"] is None
-    run("cat", records(["08"]), *M, *spark, status=1)
-    run("cat", records([""]), *M, "--option", "mode=PERMISSIVE", status=2)
+    assert "row 0" in run("cat", records(["08"]), *M, *spark, status=1).stderr
+    error = run("cat", records([""]), *M, "--option", "mode=PERMISSIVE", status=2).stderr
+    assert error == "error: --option and --spark-version need --dialect spark\n"

@@ -3,17 +3,19 @@
 import contextlib
 import ctypes
 import gzip
+import json
 import os
 import random
 import subprocess
 import sys
 from pathlib import Path
 
+import protolane
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from harness import M, command, records, run, write
+from harness import DEVICE, M, command, records, run, write
 from wire import delimited, field, varint
 
 ON_GPU = bool(os.environ.get("PROTOLANE_TEST_GPU"))
@@ -34,6 +36,30 @@ def within_limit(*arguments, output="out.parquet", status=0):
     assert peak <= LIMIT
     assert Path(output).exists() == (status == 0) and not list(Path().glob(".protolane-*"))
     return done.stderr
+
+
+# The limit is for what a call adds to the interpreter and its modules.
+MEASURE_CALL = """
+import json, re, sys, protolane
+def resident(kind):
+    return int(re.search(kind + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+before, error, options = resident("VmRSS"), "", json.loads(sys.argv[2])
+try:
+    exec(sys.argv[1])
+except protolane.Error as failure:
+    error = f"{type(failure).__name__}: {failure}"
+print(json.dumps([resident("VmHWM") - before, error]))
+"""
+CONVERT = "protolane.convert(output='out.parquet', **options)"
+
+
+def call_within_limit(code, **options):
+    """Runs `code` in a new interpreter, where nothing watches the process. Gives its error, if it has one."""
+    line = [sys.executable, "-c", MEASURE_CALL, code, json.dumps({"memory_limit": LIMIT, "device": DEVICE, **options})]
+    environment = {**os.environ, "PYTHONPATH": str(Path(protolane.__file__).parents[1])}
+    growth, error = json.loads(subprocess.check_output(line, env=environment))
+    assert growth <= LIMIT
+    return error
 
 
 def zstd(content, copies=1):
@@ -60,6 +86,81 @@ def test_an_input_that_inflates_far_past_the_limit(threads):
     piece = delimited([field(1, 0, b"\x07") + field(2, 2, b"x" * 1000)] * 10_000)
     within_limit(write("in.zst", zstd(piece, 60)), *M, "--threads", threads)
     assert pc.sum(pq.read_table("out.parquet", columns=["a"])["a"]).as_py() == 7 * 600_000
+
+
+@pytest.mark.parametrize("threads", [1, 16])
+def test_python_converts_and_scans_an_input_that_inflates_far_past_the_limit(threads):
+    piece = delimited([field(1, 0, b"\x07") + field(2, 2, b"x" * 1000)] * 10_000)
+    source = {"inputs": write("in.zst", zstd(piece, 60)), "schema": "m.proto", "threads": threads}
+    assert call_within_limit(CONVERT, **source) == ""
+    assert pq.read_metadata("out.parquet").num_rows == 600_000
+    assert call_within_limit("assert sum(map(len, protolane.scan(**options))) == 600_000", **source) == ""
+
+
+def message(name, field_type, count):
+    return f"message {name} {{ {' '.join(f'optional {field_type} f{at} = {at};' for at in range(1, count + 1))} }}\n"
+
+
+def types(count, fields=20):
+    return message("M", "int32", 1) + "".join(message(f"T{at}", "int32", fields) for at in range(count))
+
+
+SCALE = LIMIT // (256 << 20)
+LARGE_SCHEMAS = {
+    "many types": lambda: write("s.proto", types(10_000 * SCALE)),
+    "many imports": lambda: write(
+        "s.proto",
+        "".join(f'import "{write(f"i{at}.proto", f"package p{at}; {types(500)}")}";' for at in range(20 * SCALE))
+        + types(0),
+    ),
+    "stray characters": lambda: write("s.proto", types(0) + "$ " * 2_000_000),
+    "a long package": lambda: write("s.proto", f"package {'p' * 200_000}; {message('M', 'int32', 10_000)}"),
+    "empty descriptors": lambda: write("s.desc", field(1, 2, field(4, 2, b"") * 2_000_000)),
+    "long full names": lambda: write(
+        "s.desc",
+        field(
+            1,
+            2,
+            field(1, 2, b"f" * 1000)
+            + field(2, 2, b"p" * 1000)
+            + b"".join(field(4, 2, field(1, 2, b"T%d" % at)) for at in range(50_000 * SCALE)),
+        ),
+    ),
+    "a huge file": lambda: os.truncate(write("s.desc", b""), 8 << 30) or "s.desc",
+    "a plan of long defaults": lambda: write(
+        "s.proto",
+        message("M", "I", 2000) + f'message I {{ optional bytes b = 1 [default = "{"x" * 100_000}"]; }}',
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LARGE_SCHEMAS)
+def test_a_schema_that_would_pass_the_limit_is_refused(kind):
+    schema = LARGE_SCHEMAS[kind]()
+    assert "--memory-limit" in within_limit(records([b"\x08\x01"]), "--schema", schema, "--message", "M", status=2)
+    error = call_within_limit(CONVERT, inputs="in.bin", schema=schema, message="M")
+    assert error.startswith("UsageError") and "`memory_limit`" in error
+
+
+@pytest.mark.skipif(ON_GPU, reason="the limit for a GPU has room for the most columns that a plan may have")
+def test_more_columns_than_the_limit_has_room_for_are_refused():
+    source = {"inputs": records([b""]), "schema": write("s.proto", message("M", "I", 99) + message("I", "int64", 1000))}
+    assert "columns that `memory_limit` has room for" in call_within_limit(CONVERT, message="M", **source)
+
+
+def test_generated_code_that_would_pass_the_limit_is_not_made():
+    count = 2500 * SCALE
+    fields = " ".join(f"optional T{at} f{at} = {at};" for at in range(1, count))
+    inner = "".join(f"message T{at} {{ optional int32 f = {at}; }}" for at in range(1, count))
+    source = {"inputs": records([b""]), "schema": write("s.proto", f"message M {{ {fields} }} {inner}"), "message": "M"}
+    assert "generated code needs more" in call_within_limit(CONVERT, engine="compiled", **source)
+    assert call_within_limit(CONVERT, **source) == ""
+
+
+def test_a_large_schema_that_fits_the_limit_is_read():
+    source = {"inputs": records([b"\x08\x07"]), "schema": write("s.proto", types(1500)), "message": "M"}
+    assert call_within_limit(CONVERT, **source) == ""
+    assert pq.read_table("out.parquet").to_pylist() == [{"f1": 7}]
 
 
 def test_rewriting_with_many_threads():

@@ -39,7 +39,7 @@ def test_polars_reads_the_output():
 def test_an_existing_output_needs_force_and_survives_a_failure():
     output = write("out.parquet", "precious")
     assert "--force" in run("convert", records(ROWS), *M, "-o", output, status=2).stderr
-    run("convert", records(["08"]), *M, "-o", output, "--force", status=1)
+    assert "row 0" in run("convert", records(["08"]), *M, "-o", output, "--force", status=1).stderr
     assert Path(output).read_text() == "precious"
 
 
@@ -52,11 +52,17 @@ def test_an_existing_output_needs_force_and_survives_a_failure():
         ["-o", "out.jsonl", "--stats", "m.proto"],
         ["-o", "out.jsonl", "--rejects", "./out.jsonl"],
         ["-o", "out.jsonl", "--stats", "out.jsonl"],
+        ["-o", "out.jsonl", "--timeline", "in.jsonl"],
+        ["-o", "out.jsonl", "--timeline", "m.proto"],
+        ["-o", "out.jsonl", "--timeline", "out.jsonl"],
+        ["-o", "out.jsonl", "--timeline", "run.json", "--stats", "run.json"],
     ],
     ids=" ".join,
 )
 def test_nothing_is_written_over_an_input_or_another_output(flags):
-    run("convert", records(ROWS, "in.jsonl"), *M, *flags, "--on-error", "skip", "--force", status=2)
+    done = run("convert", records(ROWS, "in.jsonl"), *M, *flags, "--on-error", "skip", "--force", status=2)
+    assert "is also an input or another output" in done.stderr
+    assert sorted(os.listdir()) == ["in.jsonl", "m.proto"]
 
 
 def test_an_unwritable_output():
@@ -105,20 +111,35 @@ def test_stats():
     assert {"times_truncated", "strings_repaired", "kernel_launches", "host_waits"} <= counts.keys()
 
 
+@pytest.mark.parametrize("line", ["convert in.bin -o out.arrow", "cat in.bin", "encode out.parquet -o out.bin"])
+def test_a_timeline_is_a_chrome_trace(line):
+    convert(records(ROWS), *M)
+    run(*line.split(), *M, "--timeline", "trace.json")
+    events = json.loads(Path("trace.json").read_text())
+    begin, end = (event for event in events if event["name"] == "run")
+    assert (begin["ph"], end["ph"]) == ("B", "E") and begin["ts"] < end["ts"]
+
+
+def test_a_failed_run_leaves_no_timeline():
+    assert "row 0" in run("cat", records(["08"]), *M, "--timeline", "trace.json", status=1).stderr
+    assert sorted(os.listdir()) == ["in.bin", "m.proto"]
+
+
 @pytest.mark.parametrize(
     "flags",
     [
         ["-o", "out.csv"],
         *(
             ["-o", "out.parquet", flag, "0"]
-            for flag in ["--threads", "--row-group-rows", "--page-rows", "--max-recursion"]
+            for flag in ["--threads", "--row-group-rows", "--page-rows", "--max-recursion", "--file-size"]
         ),
         *(["-o", "out.parquet", flag, "nonsense"] for flag in ["--device", "--envelope", "--framing", "--keep"]),
     ],
     ids=" ".join,
 )
 def test_bad_usage(flags):
-    run("convert", records(ROWS), *M, *flags, status=2)
+    named = flags[2] if len(flags) > 2 else flags[1]
+    assert named in run("convert", records(ROWS), *M, *flags, status=2).stderr
 
 
 def test_no_gpu_is_an_error_only_when_one_was_asked_for():

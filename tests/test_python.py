@@ -99,6 +99,16 @@ def test_errors_name_their_place():
         (lambda: protolane.scan("m.proto", enums="number"), protolane.UsageError, "enums needs a schema"),
         (lambda: protolane.read_parquet("m.proto"), protolane.FileError, "m.proto"),
         (lambda: protolane.write_parquet({"a": [1]}, "m.proto"), protolane.UsageError, "exists"),
+        (lambda: protolane.Decoder("m.proto", threads=0), protolane.UsageError, "`threads` is invalid"),
+        (lambda: protolane.Decoder("m.proto", select="b"), protolane.UsageError, '`select="b"`: M has no field'),
+        (lambda: protolane.Decoder("m.proto", device="gpu:62,63"), protolane.GpuError, "GPU"),
+        (lambda: protolane.scan("in.bin", "m.proto", nest=True), protolane.UsageError, "nest needs a value"),
+        (lambda: protolane.Decoder("m.proto").encode({"b": [1]}), protolane.UsageError, "`ignore_extra_columns=True`"),
+        (
+            lambda: protolane.Decoder("m.proto", dialect="spark", enums="number"),
+            protolane.UsageError,
+            '`enums` does not apply to the spark dialect; use `option={"enums.as.ints": "..."}`',
+        ),
     ],
 )
 def test_misuse_is_explained(call, error, text):
@@ -131,6 +141,12 @@ def test_parquet_round_trip(seed):
         assert_same(
             protolane.read_parquet("t.parquet", rows=range(250, 333), device="gpu").to_pyarrow(), table.slice(250, 83)
         )
+
+
+def test_a_trailing_slash_makes_a_folder():
+    stats = protolane.convert(records(["0801", "0802"]), "out/", "m.proto", file_size="1MB", threads=2)
+    assert stats["rows"] == 2 and Path("out").is_dir()
+    assert pq.read_table("out")["a"].to_pylist() == [1, 2]
 
 
 def test_a_failed_write_leaves_no_file():

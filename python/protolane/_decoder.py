@@ -11,7 +11,7 @@ import pyarrow as pa
 from . import _native
 from ._device import DeviceTable, as_table, borrow
 from ._errors import DataWarning
-from ._options import DecoderOptions, resolve
+from ._options import DecoderOptions, Pairs, pairs_of_flags, resolve
 
 
 class Decoder:
@@ -25,11 +25,13 @@ class Decoder:
     def __init__(self, schema: Any, message: str | None = None, **options: Unpack[DecoderOptions]) -> None:
         self.__setstate__(resolve(schema, message, options, DecoderOptions))
 
-    def __getstate__(self) -> tuple[bytes, list[str]]:
-        return self._state
+    def __getstate__(self) -> tuple[bytes, Pairs]:
+        return self._descriptor_set, self._options
 
-    def __setstate__(self, state: tuple[bytes, list[str]]) -> None:
-        self._state, self._native = state, _native.Decoder(*state)
+    def __setstate__(self, state: tuple[bytes, list[Any]]) -> None:
+        self._descriptor_set, options = state
+        self._options: Pairs = pairs_of_flags(options) if options and isinstance(options[0], str) else options
+        self._native = _native.Decoder(self._descriptor_set, _native.Options(self._options))
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -49,8 +51,8 @@ class Decoder:
         """As `decode`, with the result left in GPU memory."""
         batches, counts = self._native.decode_device(as_arrays(data))
         warn(*counts)
-        devices = [flag.removeprefix("--device=") for flag in self._state[1] if flag.startswith("--device=gpu")]
-        return as_table(self.schema, batches, devices[0] if devices else "gpu")
+        device = dict(self._options).get("device", "auto")
+        return as_table(self.schema, batches, device if device.startswith("gpu") else "gpu")
 
     def encode(self, table: Any, *, ignore_extra_columns: bool = False) -> pa.ChunkedArray:
         """A message for each row of `table`, as `large_binary`. Columns match fields by name.

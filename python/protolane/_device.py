@@ -13,10 +13,10 @@ DLPACK_CUDA = 2
 
 
 def ordinal_of(device: str) -> int:
-    name, _, number = device.partition(":")
-    if name != "gpu" or not (number or "0").isdecimal():
-        raise UsageError(f"`{device}` is not one of auto, cpu, gpu, gpu:N")
-    return int(number or 0)
+    """Of several GPUs, the first holds arrays."""
+    if (ordinal := _native.first_gpu(device)) is None:
+        raise UsageError(f"`{device}` is not a GPU; use gpu or gpu:N")
+    return ordinal
 
 
 def refuse_unknown(keywords: dict[str, Any]) -> None:

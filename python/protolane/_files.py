@@ -20,7 +20,7 @@ from ._options import (
     Resources,
     ScanOptions,
     WriterOptions,
-    as_flags,
+    as_pairs,
     listed,
     resolve,
 )
@@ -31,15 +31,15 @@ WRITTEN_ROWS = 1 << 20
 
 def scan_arguments(
     inputs: Path | Iterable[Path], schema: Any, message: str | None, options: Mapping[str, Any], known: type
-) -> tuple[bytes | None, list[str]]:
-    paths = ["--", *map(os.fspath, listed(inputs))]
+) -> tuple[list[str], bytes | None, _native.Options]:
+    paths = [os.fspath(path) for path in listed(inputs)]
     if schema is not None:
-        stored, flags = resolve(schema, message, options, known)
-        return stored, flags + paths
+        stored, pairs = resolve(schema, message, options, known)
+        return paths, stored, _native.Options(pairs)
     given = {name for name, value in {**options, "message": message}.items() if value is not None}
     if needless := given & {"message", *DecoderOptions.__annotations__} - {*Resources.__annotations__}:
         raise UsageError(f"{min(needless)} needs a schema")
-    return None, as_flags(options, known) + paths
+    return paths, None, _native.Options(as_pairs(options, known))
 
 
 def convert(
@@ -51,7 +51,10 @@ def convert(
 ) -> dict[str, Any]:
     """Converts files, folders or globs to one `.parquet`, `.arrow` or `.jsonl` file, as the command does.
 
-    `schema` is as for `Decoder`; without one, Parquet or Arrow inputs are rewritten. The file appears only when it is
+    An `output` that ends in a slash is a folder of Parquet files of about `file_size` each. Give it as a `str`, since
+    `pathlib` drops the slash.
+
+    `schema` is as for `Decoder`; without one, Parquet or Arrow inputs are rewritten. The output appears only when it is
     complete, and replaces another only with `force=True`. Returns what the command's `--stats` writes.
     """
     stats: dict[str, Any] = json.loads(
@@ -134,7 +137,7 @@ def write_parquet(table: Any, path: Path, **options: Unpack[WriterOptions]) -> i
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
         schema, ordinal = reader.schema, None
         batches = (batch.slice(at, WRITTEN_ROWS) for batch in reader for at in range(0, len(batch), WRITTEN_ROWS))
-    writer = _native.ParquetWriter(path, schema, as_flags(options, WriterOptions), ordinal)
+    writer = _native.ParquetWriter(path, schema, _native.Options(as_pairs(options, WriterOptions)), ordinal)
     try:
         for batch in batches:
             writer.write(batch)

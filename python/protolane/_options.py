@@ -9,6 +9,8 @@ from . import _native
 from ._errors import UsageError
 
 Path = str | os.PathLike[str]
+Pairs = list[tuple[str, str]]
+"""Options as their names and their values as text. A list or a mapping has a pair for each item."""
 
 
 class Resources(TypedDict, total=False):
@@ -53,7 +55,7 @@ class WriterOptions(Resources, total=False):
 
 
 class ConvertOptions(ScanOptions, WriterOptions, total=False):
-    pass
+    file_size: int | str
 
 
 def listed(value: Any) -> list[Any]:
@@ -61,27 +63,44 @@ def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | bytes | os.PathLike | int) else list(value)
 
 
-def as_flags(options: Mapping[str, Any], known: type) -> list[str]:
-    flags = []
+def as_pairs(options: Mapping[str, Any], known: type) -> Pairs:
+    """`known` is the class that lists the keywords of the function that was called."""
+    pairs = []
     for name, value in options.items():
         if name not in known.__annotations__:
             hint = "".join(
                 f"; did you mean {near}?" for near in difflib.get_close_matches(name, known.__annotations__, 1)
             )
             raise TypeError(f"there is no option {name}{hint}")
-        flag = "--" + name.replace("_", "-")
-        if isinstance(value, bool):
-            flags += [flag] * value
-        elif isinstance(value, Mapping):
-            flags += [
-                f"{flag}={key}={str(own).lower() if isinstance(own, bool) else own}" for key, own in value.items()
-            ]
-        elif value is not None and name != "include":
-            items = listed(value) if name in ("select", "keep") else [value]
-            if not items and name == "select":
+        # Folders of imports matter only while a schema is compiled.
+        if value is None or value is False or name == "include":
+            continue
+        if value is True and known.__annotations__[name] is not bool:
+            raise UsageError(f"{name} needs a value, not True")
+        if isinstance(value, Mapping):
+            pairs += [(name, f"{key}={as_text(own)}") for key, own in value.items()]
+        elif name in ("select", "keep"):
+            if not (items := listed(value)) and name == "select":
                 raise UsageError("select names no column")
-            flags += [f"{flag}={os.fspath(item) if isinstance(item, os.PathLike) else item}" for item in items]
-    return flags
+            pairs += [(name, as_text(item)) for item in items]
+        else:
+            pairs.append((name, as_text(value)))
+    return pairs
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return f"{os.fspath(value) if isinstance(value, os.PathLike) else value}"
+
+
+def pairs_of_flags(flags: list[str]) -> Pairs:
+    """Pickles of release 0.1.0 hold options as `--name=value`."""
+    pairs = []
+    for flag in flags:
+        name, _, value = flag.removeprefix("--").partition("=")
+        pairs.append((name.replace("-", "_"), value))
+    return pairs
 
 
 def descriptor_set(file: Any) -> bytes:
@@ -102,11 +121,11 @@ def descriptor_set(file: Any) -> bytes:
     return bytes(stored)
 
 
-def resolve(schema: Any, message: str | None, options: Mapping[str, Any], known: type) -> tuple[bytes, list[str]]:
-    """The schema's descriptor set, and the flags for the message and the options."""
-    flags, descriptor = as_flags(options, known), getattr(schema, "DESCRIPTOR", schema)
+def resolve(schema: Any, message: str | None, options: Mapping[str, Any], known: type) -> tuple[bytes, Pairs]:
+    """The schema's descriptor set, and the options with the message among them."""
+    pairs, descriptor = as_pairs(options, known), getattr(schema, "DESCRIPTOR", schema)
     if isinstance(schema, str | os.PathLike):
-        stored = _native.compile_schema(schema, listed(options.get("include") or []))
+        stored = _native.compile_schema(schema, listed(options.get("include") or []), _native.Options(pairs))
     elif isinstance(schema, bytes | bytearray | memoryview):
         stored = bytes(schema)
     elif (
@@ -121,4 +140,4 @@ def resolve(schema: Any, message: str | None, options: Mapping[str, Any], known:
         stored = descriptor_set(descriptor)
     else:
         raise TypeError(f"schema must be a message class, a descriptor, a path or bytes, not {type(schema).__name__}")
-    return stored, flags + ([f"--message={message}"] if message is not None else [])
+    return stored, pairs if message is None else [*pairs, ("message", as_text(message))]

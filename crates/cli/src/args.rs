@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use protolane::options::{MOST_THREADS, parse_size};
 use protolane::{
-    Any, Compression, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError, ParquetOptions,
-    TimeUnit,
+    Any, Compression, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError, TimeUnit,
 };
 
 const EXAMPLES: &str = "\
@@ -16,12 +16,14 @@ Examples:
   protolane cat clicks.bin --schema click.proto --limit 3
   protolane schema --schema click.proto
 
-Exit status: 0 done, 1 bad data or I/O, 2 bad usage or schema.";
+Exit status: 0 done, 1 bad data or I/O, 2 bad usage or schema, 70 a bug in protolane, 130 interrupted.";
 
 const CONVERT_EXAMPLES: &str = "\
 Examples:
   A folder of compressed files, setting bad rows aside:
     protolane convert logs/ --schema log.proto -o logs.parquet --on-error skip --rejects bad.jsonl
+  Into a folder of Parquet files, on all GPUs:
+    protolane convert logs/ --schema log.proto -o logs-parquet/ --file-size 1GB --device gpu:all
   A Kafka dump:
     protolane convert dump.parquet --column value --keep offset,timestamp --envelope confluent \\
       --schema order.proto -o orders.parquet
@@ -46,7 +48,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Convert records to a Parquet, Arrow or JSON lines file
+    /// Convert records to a Parquet, Arrow or JSON lines file, or to a folder of Parquet files
     #[command(after_help = CONVERT_EXAMPLES)]
     Convert(Convert),
     /// Print records as JSON lines
@@ -73,11 +75,24 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    pub fn memory_limit(&self) -> Option<usize> {
+        match self {
+            Self::Convert(Convert { source, .. }) | Self::Cat(Cat { source, .. }) => source.memory.memory_limit,
+            Self::Encode(args) => args.memory.memory_limit,
+            _ => None,
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct Convert {
-    /// The file to write: .parquet, .arrow or .jsonl
-    #[arg(short, long, value_hint = ValueHint::FilePath)]
+    /// The file to write: .parquet, .arrow or .jsonl; or, with a trailing slash, a folder of Parquet files
+    #[arg(short, long, value_hint = ValueHint::AnyPath)]
     pub output: PathBuf,
+    /// About this much in each file of a folder [default: 512MB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size::<u64>)]
+    pub file_size: Option<u64>,
     /// Replace the output and the rejects if they exist
     #[arg(long)]
     pub force: bool,
@@ -119,7 +134,7 @@ pub struct Bench {
     #[arg(long, value_parser = one_of::<Framing>(FRAMINGS))]
     pub framing: Option<Framing>,
     /// Repeat or cut the records to this many bytes
-    #[arg(long, default_value = "512MB", value_parser = parse_size)]
+    #[arg(long, default_value = "512MB", value_parser = parse_size::<usize>)]
     pub size: usize,
     /// Take this many records, and not --size bytes
     #[arg(long, value_name = "N", value_parser = positive(), conflicts_with = "size")]
@@ -170,9 +185,8 @@ pub struct Encode {
     /// Leave out columns that are not fields of the message
     #[arg(long)]
     pub ignore_extra_columns: bool,
-    /// Write the run's counts and times to this file, as JSON
-    #[arg(long, value_name = "FILE")]
-    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub reports: ReportFiles,
     #[command(flatten)]
     pub resources: Resources,
     #[command(flatten)]
@@ -180,9 +194,19 @@ pub struct Encode {
 }
 
 #[derive(Args)]
+pub struct ReportFiles {
+    /// Write the run's counts and times to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    /// Write what each thread did and when to this file, as a trace for Perfetto or Chrome
+    #[arg(long, value_name = "FILE")]
+    pub timeline: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct Memory {
     /// Stay within this much memory, on the host and again on a GPU; at least 256MiB, or 1GiB with a GPU
-    #[arg(long, help_heading = "Resources", value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, help_heading = "Resources", value_name = "SIZE", value_parser = parse_size::<usize>)]
     pub memory_limit: Option<usize>,
 }
 
@@ -220,9 +244,8 @@ pub struct Source {
     /// Files, folders, globs, or - for standard input; gzip and zstd are detected
     #[arg(required = true, value_name = "INPUT", value_hint = ValueHint::AnyPath)]
     pub inputs: Vec<PathBuf>,
-    /// Write the run's counts and times to this file, as JSON
-    #[arg(long, value_name = "FILE")]
-    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub reports: ReportFiles,
     /// Write each bad row to this file, as a line of JSON with its bytes
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<PathBuf>,
@@ -239,7 +262,7 @@ pub struct Source {
     #[arg(long, help_heading = "Input", value_name = "NAME")]
     pub nest: Option<String>,
     /// Refuse larger records; below 2GiB [default: 256MiB]
-    #[arg(long, help_heading = "Input", value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, help_heading = "Input", value_name = "SIZE", value_parser = parse_size::<usize>)]
     pub max_message_size: Option<usize>,
     #[command(flatten)]
     pub memory: Memory,
@@ -303,14 +326,14 @@ pub struct Mapping {
 #[derive(Args)]
 #[command(next_help_heading = "Resources")]
 pub struct Resources {
-    /// Where to work: auto, cpu, gpu or gpu:N
+    /// Where to work: auto, cpu, gpu, gpu:N, or several GPUs as gpu:0,1 or gpu:all
     #[arg(long, default_value = "auto")]
     pub device: Device,
     /// Whether the CPU runs code that is generated for the schema
     #[arg(long, default_value = "auto", value_parser = one_of::<Engine>(["auto", "compiled", "table"]))]
     pub engine: Engine,
     /// How many threads to work with [default: all cores]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS as u64))]
     pub threads: Option<usize>,
 }
 
@@ -326,15 +349,6 @@ pub struct Parquet {
     /// The most rows in a page
     #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = positive())]
     pub page_rows: usize,
-}
-
-impl Parquet {
-    pub fn options(&self) -> ParquetOptions {
-        ParquetOptions::default()
-            .compression(self.compression)
-            .row_group_rows(self.row_group_rows)
-            .page_rows(self.page_rows)
-    }
 }
 
 /// Lists the choices in help and completions, and parses one with the library's own spelling.
@@ -354,24 +368,9 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn parse_rows(text: &str) -> Result<Range<u64>, &'static str> {
-    let bound = |text: &str, open: u64| if text.is_empty() { Some(open) } else { text.parse().ok() };
-    let rows = text.split_once("..").and_then(|(start, end)| Some(bound(start, 0)?..bound(end, u64::MAX)?));
-    rows.filter(|rows| rows.start <= rows.end).ok_or("write a range such as 1000..2000, ..500 or 500..")
-}
-
-fn parse_size(text: &str) -> Result<usize, &'static str> {
-    const UNITS: [(&str, usize); 7] = [
-        ("", 1),
-        ("k", 1_000),
-        ("m", 1_000_000),
-        ("g", 1_000_000_000),
-        ("ki", 1 << 10),
-        ("mi", 1 << 20),
-        ("gi", 1 << 30),
-    ];
-    let text = text.to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = UNITS.iter().find(|known| known.0 == unit.strip_suffix('b').unwrap_or(unit));
-    let bytes = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| (number * scale.1 as f64) as usize);
-    bytes.filter(|&bytes| bytes > 0).ok_or("write a size such as 4096, 512MB or 1.5GiB")
+    const ADVICE: &str = "write a range such as 1000..2000, ..500 or 500..";
+    let bound = |text: &str, open: u64| if text.is_empty() { Ok(open) } else { text.parse().map_err(|_| ADVICE) };
+    let (start, end) = text.split_once("..").ok_or(ADVICE)?;
+    let rows = bound(start, 0)?..bound(end, u64::MAX)?;
+    if rows.start <= rows.end { Ok(rows) } else { Err(ADVICE) }
 }

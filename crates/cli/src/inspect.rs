@@ -17,9 +17,9 @@ use crate::{Outcome, print};
 const SHOWN_WIDTHS: usize = 8;
 
 pub fn show(args: &Inspect) -> Outcome {
-    let failed = |cause: &dyn std::fmt::Display| IoError::file(args.file.display(), cause);
-    let open = || File::open(&args.file).map_err(|error| failed(&error));
-    let file = ParquetFile::open(Arc::new(open()?)).map_err(|error| failed(&error))?;
+    let name = args.file.display();
+    let open = || File::open(&args.file).map_err(|error| IoError::file(&name, error));
+    let file = ParquetFile::open(Arc::new(open()?)).map_err(|error| IoError::file(&name, error))?;
     let rows = args.rows.as_ref().map(|rows| rows.start.min(file.rows())..rows.end.min(file.rows()));
     let report = match &rows {
         Some(rows) => inspect_rows(&file, rows),
@@ -27,8 +27,8 @@ pub fn show(args: &Inspect) -> Outcome {
             let pages = open()?;
             // The `parquet` crate may panic on a damaged file.
             std::panic::catch_unwind(|| inspect(pages))
-                .map_err(|_| failed(&"the file is damaged"))?
-                .map_err(|error| failed(&error))?
+                .map_err(|_| IoError::file(&name, "the file is damaged"))?
+                .map_err(|error| IoError::file(&name, error))?
         }
     };
     print(&if args.json { format!("{:#}\n", as_json(&report, &file, rows)) } else { as_table(&report, &file, rows) })

@@ -1,22 +1,27 @@
-//! The `protolane` command, and its flags for the Python and Java packages. This library is internal.
+//! The `protolane` command. It is a library so that the Python package can run it too, and is internal.
 
 mod args;
 mod bench;
 mod convert;
-pub mod flags;
 mod guard;
 mod inspect;
+mod options;
+mod reports;
 mod schema;
+mod timeline;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::panic::UnwindSafe;
 
-use args::{Cli, Command, Mapping};
+use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
-use protolane::{Decoder, DecoderBuilder, ErrorKind, Gpu, Schema};
+use options::with_flag_names;
+use protolane::{ErrorKind, Gpu};
 
 const BAD_DATA: u8 = 1;
 const BAD_USAGE: u8 = 2;
+const BUG: u8 = 70;
 const INTERRUPTED: u8 = 130;
 
 /// Why the command ends with an error.
@@ -32,9 +37,10 @@ impl From<protolane::Error> for Failure {
         let status = match error.kind() {
             ErrorKind::Usage | ErrorKind::Schema | ErrorKind::NoGpu => BAD_USAGE,
             ErrorKind::Cancelled => INTERRUPTED,
+            ErrorKind::Internal => BUG,
             _ => BAD_DATA,
         };
-        Self { status, message: error.to_string() }
+        Self { status, message: with_flag_names(&error.to_string()) }
     }
 }
 
@@ -42,7 +48,7 @@ impl From<protolane_io::IoError> for Failure {
     fn from(error: protolane_io::IoError) -> Self {
         Self {
             status: if matches!(error, protolane_io::IoError::Usage(_)) { BAD_USAGE } else { BAD_DATA },
-            message: error.to_string(),
+            message: with_flag_names(&error.to_string()),
         }
     }
 }
@@ -53,29 +59,37 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|wanted| wanted == "0") {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    let outcome = std::panic::catch_unwind(|| run(arguments)).unwrap_or_else(|_| {
-        Err(Failure {
-            status: BAD_DATA,
-            message: "this is a fault in protolane; please run it with RUST_BACKTRACE=1, and report it".into(),
-        })
-    });
-    outcome.map_or_else(
-        |failure| {
-            report(&format!("error: {}", failure.message));
-            failure.status
-        },
-        |()| 0,
-    )
+    exit_status(|| run(Cli::parse_from(arguments).command))
 }
 
-fn run(arguments: Vec<OsString>) -> Outcome {
-    match Cli::parse_from(arguments).command {
+/// Does the work, and reports its failure or its panic.
+fn exit_status(work: impl FnOnce() -> Outcome + UnwindSafe) -> u8 {
+    let failure = match std::panic::catch_unwind(work) {
+        Ok(Ok(())) => return 0,
+        Ok(Err(failure)) => failure,
+        Err(_) => Failure {
+            status: BUG,
+            message: "this is a fault in protolane; please run it with RUST_BACKTRACE=1, and report it".into(),
+        },
+    };
+    report(&format!("error: {}", failure.message));
+    failure.status
+}
+
+fn run(command: Command) -> Outcome {
+    if let Some(limit) = command.memory_limit() {
+        guard::watch_memory(limit);
+    }
+    match command {
         Command::Convert(args) => convert::convert(&args),
         Command::Cat(args) => convert::cat(&args),
         Command::Encode(args) => convert::encode(&args),
         Command::Schema(args) => schema::show(&args),
         Command::Inspect(args) => inspect::show(&args),
-        Command::Bench(args) => bench::run(&args),
+        Command::Bench(mut args) => {
+            args.resources.device = args.resources.device.first();
+            bench::run(&args)
+        }
         Command::Devices => print(&devices()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -101,42 +115,27 @@ fn report(line: &str) {
 }
 
 fn devices() -> String {
-    let cpu = format!("cpu    {} threads\n", std::thread::available_parallelism().map_or(1, usize::from));
-    match Gpu::list() {
-        Err(why) => format!("{cpu}{why}\n"),
-        Ok(gpus) => gpus.iter().fold(cpu, |text, gpu| {
-            let ((major, minor), gib) = (gpu.capability, gpu.memory as f64 / f64::from(1 << 30));
-            let problem = gpu.problem.as_ref().map(|why| format!("; not usable: {why}")).unwrap_or_default();
-            format!(
-                "{text}gpu:{}  {}, {gib:.0} GiB, compute capability {major}.{minor}{problem}\n",
-                gpu.ordinal, gpu.name
-            )
-        }),
+    let mut text = format!("cpu    {} threads\n", std::thread::available_parallelism().map_or(1, usize::from));
+    let gpus = match Gpu::list() {
+        Ok(gpus) => gpus,
+        Err(why) => return format!("{text}{why}\n"),
+    };
+    for gpu in gpus {
+        let (major, minor) = gpu.capability;
+        let gib = gpu.memory as f64 / f64::from(1 << 30);
+        text += &format!("gpu:{}  {}, {gib:.0} GiB, compute capability {major}.{minor}", gpu.ordinal, gpu.name);
+        if let Some(why) = gpu.problem {
+            text += &format!("; not usable: {why}");
+        }
+        text.push('\n');
     }
+    text
 }
 
-impl Mapping {
-    /// The decoder's options, if there is a schema.
-    fn builder(&self) -> Outcome<Option<DecoderBuilder>> {
-        let Some(path) = &self.schema else { return Ok(None) };
-        Ok(Some(self.builder_for(&Schema::from_file_with_includes(path, &self.includes)?)))
-    }
-
-    fn builder_for(&self, schema: &Schema) -> DecoderBuilder {
-        let mut builder = Decoder::builder(schema).select(&self.select);
-        macro_rules! pass {
-            ($($option:ident)+) => {$(
-                if let Some(value) = &self.$option {
-                    builder = builder.$option(value.to_owned());
-                }
-            )+};
-        }
-        pass!(message envelope on_error enums defaults maps time_unit max_recursion any dialect spark_version);
-        self.options.iter().fold(builder, |builder, (key, value)| builder.spark_option(key, value))
-    }
-
-    /// The decoder's options, for a command that requires a schema.
-    fn required_builder(&self) -> Outcome<DecoderBuilder> {
-        self.builder()?.ok_or(Failure { status: BAD_USAGE, message: "--schema is required".into() })
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_exits_with_70() {
+        assert_eq!(super::exit_status(|| panic!("on purpose")), 70);
     }
 }

@@ -1,8 +1,7 @@
 //! The `protolane` command.
 
-/// Batches allocate and free many buffers of every size, on many threads.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: protolane_alloc::Allocator = protolane_alloc::Allocator;
 
 fn main() -> std::process::ExitCode {
     protolane_cli::main(std::env::args_os().collect()).into()

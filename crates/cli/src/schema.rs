@@ -11,14 +11,17 @@ use crate::{Outcome, print};
 
 pub fn show(args: &ShowSchema) -> Outcome {
     let decoder = args.mapping.required_builder()?.device(Device::Cpu).build()?;
-    let flag = (decoder.on_error() == OnError::Null).then(|| Field::new("_malformed", DataType::Boolean, true));
-    let columns: Vec<Field> =
-        decoder.fields().iter().map(|field| (**field).clone().with_nullable(true)).chain(flag).collect();
+    let mut columns: Vec<Field> = decoder.fields().iter().map(|field| (**field).clone().with_nullable(true)).collect();
+    if decoder.on_error() == OnError::Null {
+        columns.push(Field::new("_malformed", DataType::Boolean, true));
+    }
     if args.json {
         return print(&format!("{:#}\n", json!({ "columns": columns.iter().map(as_json).collect::<Vec<_>>() })));
     }
     let mut text = String::new();
-    columns.iter().for_each(|column| as_tree(column, 0, &mut text));
+    for column in &columns {
+        as_tree(column, 0, &mut text);
+    }
     print(&text)
 }
 
@@ -48,7 +51,9 @@ fn name(data_type: &DataType) -> String {
 fn as_tree(field: &Field, depth: usize, text: &mut String) {
     let not_null = if field.is_nullable() { "" } else { " not null" };
     let _ = writeln!(text, "{}{}: {}{not_null}", "  ".repeat(depth), field.name(), name(field.data_type()));
-    children(field.data_type()).iter().for_each(|child| as_tree(child, depth + 1, text));
+    for child in children(field.data_type()) {
+        as_tree(child, depth + 1, text);
+    }
 }
 
 fn as_json(field: &Field) -> Value {

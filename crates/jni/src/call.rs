@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jni::JNIEnv;
 use jni::objects::{JByteArray, JObjectArray, JString, JThrowable, JValue};
+use protolane::options::{Options, reword};
 use protolane::{BadRow, ErrorKind, Schema};
 
 pub struct Failure {
@@ -27,7 +28,8 @@ impl Failure {
 impl From<protolane::Error> for Failure {
     fn from(error: protolane::Error) -> Self {
         let is_usage = matches!(error.kind(), ErrorKind::Usage | ErrorKind::Schema);
-        Self { is_usage, message: error.to_string(), bad_row: error.bad_row().cloned().map(Box::new) }
+        let message = with_java_names(&error.to_string());
+        Self { is_usage, message, bad_row: error.bad_row().cloned().map(Box::new) }
     }
 }
 
@@ -88,6 +90,21 @@ pub fn strings(env: &mut JNIEnv, array: &JObjectArray) -> Outcome<Vec<String>> {
     indexes.map(element).collect()
 }
 
-pub fn schema(env: &mut JNIEnv, descriptor_set: &JByteArray) -> Outcome<Schema> {
-    Ok(Schema::from_descriptor_set(&env.convert_byte_array(descriptor_set)?)?)
+/// Reads names and values that take turns in one array. Java writes the names with dashes.
+pub fn options(env: &mut JNIEnv, names_and_values: &JObjectArray) -> Outcome<Options> {
+    let texts = strings(env, names_and_values)?;
+    let pairs = texts.as_chunks().0.iter().map(|[name, value]| (name.replace('-', "_"), value));
+    Ok(Options::from_pairs(pairs)?)
+}
+
+/// A message of the library, with the options that it names spelled as the keys and values of Java's maps.
+pub fn with_java_names(message: &str) -> String {
+    reword(message, |name, value| match value {
+        Some(value) => format!("`{}={value}`", name.replace('_', "-")),
+        None => format!("`{}`", name.replace('_', "-")),
+    })
+}
+
+pub fn schema(env: &mut JNIEnv, descriptor_set: &JByteArray, options: &Options) -> Outcome<Schema> {
+    Ok(options.schema_builder().read_descriptor_set(&env.convert_byte_array(descriptor_set)?)?)
 }

@@ -11,15 +11,14 @@ use std::time::Instant;
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrow_array::{Array, ArrayRef, make_array, new_empty_array};
 use arrow_schema::DataType;
-use call::{Failure, Outcome, call, schema, string, strings};
+use call::{Failure, Outcome, call, options, schema, string, strings, with_java_names};
 use jni::JNIEnv;
 use jni::objects::{JByteArray, JClass, JLongArray, JObjectArray, JString};
 use protolane::{Decoder, Gpu, GpuArray, Schema};
-use protolane_cli::flags::{self, DecoderFlags, ScanFlags, stats_as_json};
+use protolane_alloc::LowMemoryMode;
 
-/// Batches allocate and free many buffers of every size, on many threads.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: protolane_alloc::Allocator = protolane_alloc::Allocator;
 
 /// A call gives one vector, so rows that are decoded as one batch need no second copy.
 const BATCH_BYTES: usize = 64 << 20;
@@ -70,10 +69,13 @@ methods! {
         Ok(env.byte_array_from_slice(schema.descriptor_set())?)
     }
 
-    fn open(env, descriptor_set: JByteArray, flags: JObjectArray, gpu_memory: i64) -> i64 {
-        let flags = flags::parse::<DecoderFlags>(&strings(env, &flags)?).map_err(Failure::usage)?;
-        let builder = flags.decoder(&schema(env, &descriptor_set)?).batch_bytes(BATCH_BYTES);
-        Ok(handle(if gpu_memory > 0 { builder.gpu_memory(gpu_memory as usize) } else { builder }.build()?))
+    fn open(env, descriptor_set: JByteArray, names_and_values: JObjectArray, gpu_memory: i64) -> i64 {
+        let options = options(env, &names_and_values)?;
+        let mut builder = options.decoder_builder(&schema(env, &descriptor_set, &options)?).batch_bytes(BATCH_BYTES);
+        if gpu_memory > 0 {
+            builder = builder.gpu_memory(gpu_memory as usize);
+        }
+        Ok(handle(builder.build()?))
     }
 
     fn close(_, decoder: i64) -> () {
@@ -106,7 +108,9 @@ methods! {
         let (decoder, rows) = unsafe { (borrow::<Decoder>(decoder), borrow::<GpuArray>(column)) };
         let batches = decoder.decode_to_gpu(rows)?.map(|batch| Ok(batch?.into_rows())).collect::<Outcome<Vec<_>>>()?;
         // The caller's share of a memory budget ends with this call, and so must the work.
-        batches.iter().take(1).try_for_each(|batch| batch.gpu().synchronize())?;
+        if let Some(batch) = batches.first() {
+            batch.gpu().synchronize()?;
+        }
         let handles = env.new_long_array(batches.len() as i32)?;
         env.set_long_array_region(&handles, 0, &batches.into_iter().map(handle).collect::<Vec<_>>())?;
         Ok(handles)
@@ -145,10 +149,18 @@ methods! {
         Ok(())
     }
 
-    fn convert(env, descriptor_set: JByteArray, flags: JObjectArray, output: JString) -> JString<'j> {
-        let (started, flags) = (Instant::now(), flags::parse::<ScanFlags>(&strings(env, &flags)?).map_err(Failure::usage)?);
-        let scan = flags.scan(Some(&schema(env, &descriptor_set)?))?.open()?;
-        let stats = scan.write_to(&flags.output(string(env, &output)?.as_ref()))?;
-        Ok(env.new_string(stats_as_json(&stats, started.elapsed()).to_string())?)
+    fn convert(
+        env, descriptor_set: JByteArray, names_and_values: JObjectArray, inputs: JObjectArray, output: JString
+    ) -> JString<'j> {
+        let started = Instant::now();
+        let options = options(env, &names_and_values)?;
+        let _mode = LowMemoryMode::for_limit(options.resources.memory_limit);
+        let schema = schema(env, &descriptor_set, &options)?;
+        let scan = options.scan_builder(strings(env, &inputs)?, Some(&schema))?.open()?;
+        let mut stats = scan.write_to(&options.output_at(string(env, &output)?))?;
+        for warning in &mut stats.warnings {
+            *warning = with_java_names(warning);
+        }
+        Ok(env.new_string(stats.to_json(started.elapsed()).to_string())?)
     }
 }

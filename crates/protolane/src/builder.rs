@@ -1,10 +1,13 @@
 //! The options of a decoder.
 
+use std::collections::HashSet;
+
 use protolane_plan::{Options, Plan};
 
 use crate::error::Public;
 use crate::{
-    Any, Decoder, Defaults, Device, Dialect, Engine, Enums, Envelope, Gpu, Maps, OnError, Result, Schema, TimeUnit,
+    Any, Decoder, Defaults, Device, Dialect, Engine, Enums, Envelope, Error, Gpu, Maps, OnError, Result, Schema,
+    TimeUnit,
 };
 
 /// Chooses a message and how it maps to columns. Made by [`Decoder::builder`].
@@ -100,7 +103,7 @@ impl DecoderBuilder {
         self
     }
 
-    /// Where decoding runs.
+    /// Where decoding runs. Of several GPUs a scan uses all, and [`Decoder::decode`] the first.
     pub fn device(mut self, device: Device) -> Self {
         (self.device, self.gpu) = (device, None);
         self
@@ -130,14 +133,39 @@ impl DecoderBuilder {
         self
     }
 
-    /// The most threads that one call uses. Default: one for each core.
+    /// The size of the pool on which this decoder's calls run. Calls that are made at the same time share it. By
+    /// default they run on the current `rayon` pool.
+    ///
+    /// It is also the default number of lanes of a scan that uses this decoder.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self
     }
 
     /// Plans the decoding. This fails when a GPU was asked for and none is usable.
-    pub fn build(self) -> Result<Decoder> {
-        Decoder::new(Plan::new(&self.schema.0, &self.options).public()?, self)
+    pub fn build(mut self) -> Result<Decoder> {
+        let plan = Plan::new(&self.schema.0, &self.options).public()?;
+        if self.schema.0.memory_limit.is_some_and(|limit| generated_code_bytes(&plan) > limit / 4) {
+            if self.engine == Engine::Compiled {
+                let error = Error::usage("the schema's generated code needs more than a 4th of `.memory_limit()`");
+                return Err(error.with_hint(Some("`.engine(auto)` does without it")));
+            }
+            self.engine = Engine::Table;
+        }
+        Decoder::new(plan, self)
     }
+}
+
+/// About how much memory the native code of a whole plan takes. The tables of one message type share their code.
+fn generated_code_bytes(plan: &Plan) -> usize {
+    const BYTES_PER_TYPE: usize = 32 << 10;
+    const BYTES_PER_FIELD: usize = 1 << 10;
+    let mut types = HashSet::new();
+    let mut bytes = 0;
+    for table in &plan.tables {
+        if table.columns().next().is_some() && types.insert(&table.name) {
+            bytes += BYTES_PER_TYPE + table.fields.len() * BYTES_PER_FIELD;
+        }
+    }
+    bytes
 }

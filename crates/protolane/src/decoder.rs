@@ -149,7 +149,7 @@ impl Decoder {
         }
         let decoder =
             Self(Arc::new(Shared { cpu, plan, batches_at_once, pool, options: builder, memory, gpu: OnceLock::new() }));
-        if let Device::Gpu(_) = decoder.device() {
+        if decoder.device().first_gpu().is_some() {
             decoder.on_gpu(decoder.0.options.gpu.as_ref())?;
         }
         Ok(decoder)
@@ -204,7 +204,7 @@ impl Decoder {
 
     /// The GPU to use for this many bytes of host data, if any.
     pub(crate) fn gpu_for(&self, job: Job, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
-        match self.device() {
+        match self.device().first() {
             Device::Gpu(_) => self.on_gpu(None).map(Some),
             _ if self.prefers_gpu(job, bytes) => Ok(self.on_gpu(None).ok()),
             _ => Ok(None),
@@ -220,7 +220,7 @@ impl Decoder {
     /// The decoder's GPU. The first call settles which: `preferred`, if that is given.
     pub(crate) fn on_gpu(&self, preferred: Option<&Gpu>) -> Result<Arc<OnGpu>> {
         let open = || {
-            let ordinal = if let Device::Gpu(ordinal) = self.device() { ordinal } else { 0 };
+            let ordinal = self.device().first_gpu().unwrap_or(0);
 
             let gpu = preferred.cloned().map_or_else(|| Gpu::open(ordinal), Ok)?;
             let gpu = self.0.memory.iter().fold(gpu, |gpu, memory| Gpu(gpu.0.limited(memory.0)));

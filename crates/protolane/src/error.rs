@@ -1,6 +1,8 @@
 //! What can go wrong.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use protolane_codegen::CodegenError;
 use protolane_cuda::DeviceError;
@@ -14,12 +16,35 @@ use protolane_plan::PlanError;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failure, with a message that is meant for the user.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+///
+/// The message is complete by itself. [`source`](std::error::Error::source) gives the error of the system or of another
+/// library that lies behind it, if there is one. [`reword`](crate::options::reword) respells the options that it names.
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     bad_row: Option<Box<BadRow>>,
+    /// An error whose own source is this one's. It is never changed, so a panic cannot leave it in a broken state.
+    inner: Option<Arc<AssertUnwindSafe<BoxedError>>>,
+}
+
+type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Has the given error as its source.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct CausedBy(#[source] BoxedError);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.inner.as_ref()?.0.source()
+    }
 }
 
 /// The broad cause of an [`Error`].
@@ -46,7 +71,21 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), bad_row: None }
+        Self { kind, message: message.to_string(), bad_row: None, inner: None }
+    }
+
+    /// Takes the message and the source of an internal crate's error.
+    fn from_internal(kind: ErrorKind, error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::new(kind, &error).with_inner(Box::new(error))
+    }
+
+    /// Records the error that lies behind this one.
+    pub(crate) fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.with_inner(Box::new(CausedBy(Box::new(source))))
+    }
+
+    fn with_inner(self, inner: BoxedError) -> Self {
+        Self { inner: Some(Arc::new(AssertUnwindSafe(inner))), ..self }
     }
 
     pub(crate) fn usage(message: impl ToString) -> Self {
@@ -57,11 +96,8 @@ impl Error {
     pub(crate) fn misfit(bad: BadRow) -> Self {
         let file = bad.file.as_ref().map(|file| format!("{file}: ")).unwrap_or_default();
         let field = if bad.path.is_empty() { String::new() } else { format!(", field {}", bad.path) };
-        Self {
-            kind: ErrorKind::Data,
-            message: format!("{file}row {}{field}: {}", bad.row, bad.cause),
-            bad_row: Some(Box::new(bad)),
-        }
+        let error = Self::new(ErrorKind::Data, format!("{file}row {}{field}: {}", bad.row, bad.cause));
+        Self { bad_row: Some(Box::new(bad)), ..error }
     }
 
     /// Adds a line that leads to the fix.
@@ -134,23 +170,28 @@ impl<T, E: IntoError> Public<T> for std::result::Result<T, E> {
 
 impl IntoError for BadRow {
     fn into_error(self) -> Error {
-        Error { kind: ErrorKind::Data, message: self.to_string(), bad_row: Some(Box::new(self)) }
+        let error = Error::new(ErrorKind::Data, &self);
+        Error { bad_row: Some(Box::new(self)), ..error }
     }
 }
 
 impl IntoError for PlanError {
     fn into_error(self) -> Error {
-        Error::new(if matches!(self, Self::Schema(_)) { ErrorKind::Schema } else { ErrorKind::Usage }, self)
+        let kind = if matches!(self, Self::Usage(_)) { ErrorKind::Usage } else { ErrorKind::Schema };
+        Error::from_internal(kind, self)
     }
 }
 
 impl IntoError for DeviceError {
     fn into_error(self) -> Error {
-        match self {
-            Self::Unavailable(why) => Error::new(ErrorKind::NoGpu, format!("no GPU is usable: {why}")),
-            Self::OutOfMemory(_) => Error::new(ErrorKind::Gpu, self)
-                .with_hint(Some("--select and --row-group-rows need less memory; --device auto goes on with the CPU")),
-            _ => Error::new(ErrorKind::Gpu, self),
+        match &self {
+            Self::Unavailable(why) => {
+                Error::new(ErrorKind::NoGpu, format!("no GPU is usable: {why}")).with_inner(Box::new(self))
+            }
+            Self::OutOfMemory(_) => Error::from_internal(ErrorKind::Gpu, self).with_hint(Some(
+                "`.select()` and `.row_group_rows()` need less memory; `.device(auto)` goes on with the CPU",
+            )),
+            _ => Error::from_internal(ErrorKind::Gpu, self),
         }
     }
 }
@@ -158,8 +199,10 @@ impl IntoError for DeviceError {
 impl IntoError for CodegenError {
     fn into_error(self) -> Error {
         match self {
-            Self::Unavailable(_) => Error::usage(self).with_hint(Some("--engine auto does without it")),
-            Self::Invalid { .. } => Error::new(ErrorKind::Internal, self),
+            Self::Unavailable(_) => {
+                Error::from_internal(ErrorKind::Usage, self).with_hint(Some("`.engine(auto)` does without it"))
+            }
+            Self::Invalid { .. } => Error::from_internal(ErrorKind::Internal, self),
         }
     }
 }
@@ -169,9 +212,11 @@ impl IntoError for DecodeError {
         match self {
             Self::BadRow { row, fault } => BadRow::new(row, fault).into_error(),
             Self::Device(error) => error.into_error(),
-            Self::TooLarge(_) => Error::new(ErrorKind::Data, self).with_hint(Some("--select decodes fewer columns")),
-            Self::Input(_) => Error::usage(self),
-            Self::Disagreement(_) => Error::new(ErrorKind::Internal, self),
+            Self::TooLarge(_) => {
+                Error::from_internal(ErrorKind::Data, self).with_hint(Some("`.select()` decodes fewer columns"))
+            }
+            Self::Input(_) => Error::from_internal(ErrorKind::Usage, self),
+            Self::Disagreement(_) => Error::from_internal(ErrorKind::Internal, self),
         }
     }
 }
@@ -179,7 +224,7 @@ impl IntoError for DecodeError {
 impl IntoError for EncodeError {
     fn into_error(self) -> Error {
         match self {
-            Self::Usage(_) => Error::usage(self),
+            Self::Usage(_) => Error::from_internal(ErrorKind::Usage, self),
             Self::Misfit { row, path, cause } => {
                 Error::misfit(BadRow { file: None, row: row as u64, file_offset: None, offset: 0, path, cause })
             }
@@ -196,15 +241,15 @@ impl IntoError for IoError {
             Self::Frame { .. } => ErrorKind::Data,
             Self::Device(error) => return error.into_error(),
         };
-        Error::new(kind, self)
+        Error::from_internal(kind, self)
     }
 }
 
 impl IntoError for WriteError {
     fn into_error(self) -> Error {
         match self {
-            Self::Unsupported(_) => Error::usage(self),
-            Self::Parquet(_) => Error::new(ErrorKind::Io, self),
+            Self::Unsupported(_) => Error::from_internal(ErrorKind::Usage, self),
+            Self::Parquet(_) => Error::from_internal(ErrorKind::Io, self),
             Self::Device(error) => error.into_error(),
         }
     }
@@ -212,6 +257,6 @@ impl IntoError for WriteError {
 
 impl IntoError for arrow_schema::ArrowError {
     fn into_error(self) -> Error {
-        Error::new(ErrorKind::Internal, self)
+        Error::new(ErrorKind::Internal, &self).with_source(self)
     }
 }

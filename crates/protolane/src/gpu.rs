@@ -2,8 +2,6 @@
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, make_array};
@@ -13,43 +11,6 @@ use protolane_cuda::{DeviceArray, DeviceBuffer, Stream};
 
 use crate::error::Public;
 use crate::{Error, Result};
-
-/// Where work runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Device {
-    /// On a GPU when the data is there, or is large enough to repay the trip; otherwise on the CPU.
-    #[default]
-    Auto,
-    /// On the CPU.
-    Cpu,
-    /// On the GPU with this ordinal, and never quietly on the CPU.
-    Gpu(usize),
-}
-
-impl FromStr for Device {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        match (text, text.strip_prefix("gpu:").map(str::parse)) {
-            ("auto", _) => Ok(Self::Auto),
-            ("cpu", _) => Ok(Self::Cpu),
-            ("gpu", _) => Ok(Self::Gpu(0)),
-            (_, Some(Ok(ordinal))) => Ok(Self::Gpu(ordinal)),
-            _ => Err(format!("`{text}` is not one of auto, cpu, gpu, gpu:N")),
-        }
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.write_str("auto"),
-            Self::Cpu => f.write_str("cpu"),
-            Self::Gpu(ordinal) => write!(f, "gpu:{ordinal}"),
-        }
-    }
-}
 
 /// A GPU that the driver reports.
 #[derive(Clone, Debug)]

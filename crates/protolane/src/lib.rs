@@ -35,10 +35,12 @@
 mod batches;
 mod builder;
 mod decoder;
+mod device;
 mod encoder;
 mod error;
 mod gpu;
 mod memory;
+pub mod options;
 mod output;
 mod parquet;
 mod scan;
@@ -51,9 +53,10 @@ mod uploads;
 pub use batches::{Batch, Batches};
 pub use builder::DecoderBuilder;
 pub use decoder::{Decoder, Rows};
+pub use device::{Device, GpuSet};
 pub use encoder::{Encoder, EncoderBuilder, PackedRows};
 pub use error::{BadRow, Error, ErrorKind, Result};
-pub use gpu::{Device, Gpu, GpuArray, GpuBuffer, GpuInfo};
+pub use gpu::{Gpu, GpuArray, GpuBuffer, GpuInfo};
 pub use output::Output;
 pub use parquet::{
     Compression, GpuBatches, HostBatches, ParquetFile, ParquetOptions, ParquetWriter, QueuedBatch, QueuedBatches,
@@ -63,5 +66,5 @@ pub use protolane_io::Framing;
 pub use protolane_parquet::read::{ArraySize, BatchPlan, IndexState, Step, StepKind};
 pub use protolane_plan::{Any, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, TimeUnit};
 pub use scan::{Scan, ScanBuilder, ScanHandle};
-pub use schema::Schema;
+pub use schema::{Schema, SchemaBuilder};
 pub use stats::Stats;

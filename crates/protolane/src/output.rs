@@ -21,12 +21,13 @@ pub struct Output {
     path: PathBuf,
     replace: bool,
     parquet: ParquetOptions,
+    file_size: Option<u64>,
 }
 
 impl Output {
     /// The file at `path`, which must not exist yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), replace: false, parquet: ParquetOptions::default() }
+        Self { path: path.into(), replace: false, parquet: ParquetOptions::default(), file_size: None }
     }
 
     /// Whether an existing file is replaced, once the new one is complete.
@@ -38,6 +39,12 @@ impl Output {
     /// How it is written, if it is a Parquet file.
     pub fn parquet(mut self, options: ParquetOptions) -> Self {
         self.parquet = options;
+        self
+    }
+
+    /// About how many bytes go in each file of a folder.
+    pub fn file_size(mut self, bytes: u64) -> Self {
+        self.file_size = Some(bytes);
         self
     }
 

@@ -3,21 +3,27 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use protolane_plan::Pool;
+use protolane_plan::{Pool, PoolReader};
 
 use crate::Result;
 use crate::error::Public;
+use crate::options::LEAST_MEMORY_LIMIT;
 
 /// Protobuf message types, in proto2, proto3 or editions. Clones are cheap.
 #[derive(Clone, Debug)]
 pub struct Schema(pub(crate) Arc<Pool>);
 
 impl Schema {
+    /// Starts choosing how a schema is read: with more folders of imports, or within a memory limit.
+    pub fn builder() -> SchemaBuilder {
+        SchemaBuilder(PoolReader::default())
+    }
+
     /// Reads a `.proto` file, whose imports lie beside it, or a descriptor set. Well-known types are built in.
     ///
     /// A `.proto` that uses editions needs `protoc` on the `PATH`; no other does.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_file_with_includes(path, [""; 0])
+        Self::builder().read_file(path)
     }
 
     /// As [`Self::from_file`], and looks for imports under `includes` first.
@@ -25,13 +31,12 @@ impl Schema {
         path: impl AsRef<Path>,
         includes: impl IntoIterator<Item = impl Into<PathBuf>>,
     ) -> Result<Self> {
-        let includes: Vec<PathBuf> = includes.into_iter().map(Into::into).collect();
-        Ok(Self(Arc::new(Pool::from_file(path.as_ref(), &includes).public()?)))
+        Self::builder().include(includes).read_file(path)
     }
 
     /// Compiles the text of a `.proto` file that imports only well-known types.
     pub fn from_source(source: &str) -> Result<Self> {
-        Ok(Self(Arc::new(Pool::from_source(source).public()?)))
+        Self::builder().read_source(source)
     }
 
     /// The schema as a serialized `FileDescriptorSet`, for [`Self::from_descriptor_set`] in another process.
@@ -41,6 +46,43 @@ impl Schema {
 
     /// Reads a serialized `FileDescriptorSet`, as `protoc --include_imports -o` writes.
     pub fn from_descriptor_set(bytes: &[u8]) -> Result<Self> {
-        Ok(Self(Arc::new(Pool::from_descriptor_set(bytes).public()?)))
+        Self::builder().read_descriptor_set(bytes)
+    }
+}
+
+/// Chooses how a schema is read. Made by [`Schema::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SchemaBuilder(PoolReader);
+
+impl SchemaBuilder {
+    /// Looks for imports under these folders first.
+    pub fn include(mut self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.0.includes.extend(folders.into_iter().map(Into::into));
+        self
+    }
+
+    /// Refuses a schema that would take more than its share of this much memory, and later a decoder of it whose plan
+    /// or generated code would. Give it the [limit of the scan](crate::ScanBuilder::memory_limit) that will use them.
+    ///
+    /// Less than 256 MiB counts as 256 MiB.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.0.memory_limit = Some(bytes.max(LEAST_MEMORY_LIMIT));
+        self
+    }
+
+    /// As [`Schema::from_file`].
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Schema> {
+        Ok(Schema(Arc::new(self.0.file(path.as_ref()).public()?)))
+    }
+
+    /// As [`Schema::from_source`], and the text may also import files under the included folders.
+    pub fn read_source(&self, source: &str) -> Result<Schema> {
+        Ok(Schema(Arc::new(self.0.source(source).public()?)))
+    }
+
+    /// As [`Schema::from_descriptor_set`].
+    pub fn read_descriptor_set(&self, bytes: &[u8]) -> Result<Schema> {
+        Ok(Schema(Arc::new(self.0.descriptor_set(bytes).public()?)))
     }
 }

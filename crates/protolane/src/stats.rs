@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use crate::Device;
 
 /// The counts of a batch or a scan.
@@ -75,6 +77,33 @@ impl Default for Stats {
 }
 
 impl Stats {
+    /// The counts as the command writes them, for a run that took `total` from its start to its end.
+    pub fn to_json(&self, total: Duration) -> serde_json::Value {
+        json!({
+            "rows": self.rows,
+            "bad_rows": self.bad_rows,
+            "unknown_fields": self.unknown_fields,
+            "unknown_bytes": self.unknown_bytes,
+            "times_truncated": self.times_truncated,
+            "strings_repaired": self.strings_repaired,
+            "bytes": self.record_bytes,
+            "output_bytes": self.output_bytes,
+            "device": self.device.to_string(),
+            "seconds": {
+                "read": self.read_time.as_secs_f64(),
+                "decode": self.decode_time.as_secs_f64(),
+                "write": self.write_time.as_secs_f64(),
+                "total": total.as_secs_f64(),
+            },
+            "kernel_launches": self.kernel_launches,
+            "host_waits": self.host_waits,
+            "rows_repaired_on_host": self.host_rows,
+            "indexed_files": self.indexed_files,
+            "unindexed_files": self.unindexed_files,
+            "warnings": self.warnings,
+        })
+    }
+
     /// Adds what decoding a batch met.
     pub(crate) fn add_decoding(&mut self, batch: &Self) {
         self.unknown_fields += batch.unknown_fields;

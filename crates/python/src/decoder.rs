@@ -7,11 +7,12 @@ use arrow_array::{Array as _, ArrayRef, BooleanArray, RecordBatch, RecordBatchOp
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use protolane::{Batch, Encoder, EncoderBuilder, GpuArray, OnError, Rows};
-use protolane_cli::flags::{self, DecoderFlags};
+use protolane_alloc::LowMemoryMode;
 use pyo3::prelude::*;
 
 use crate::capsules::{Batches, import_array, import_batch};
 use crate::device::{Array, with_columns};
+use crate::options::Options;
 use crate::work::{Failure, Outcome, Signals, Threads, detached};
 
 /// Each array of each batch costs some microseconds to hand over, so batches are larger than a cache would like.
@@ -21,8 +22,11 @@ const ENCODED_ROWS: usize = 1 << 16;
 
 /// The descriptor set of a `.proto` file or a descriptor set's file.
 #[pyfunction]
-pub fn compile_schema(py: Python, path: PathBuf, includes: Vec<PathBuf>) -> Outcome<Vec<u8>> {
-    detached(py, |_| Ok(protolane::Schema::from_file_with_includes(path, includes)?.descriptor_set().to_vec()))
+pub fn compile_schema(py: Python, path: PathBuf, includes: Vec<PathBuf>, options: &Options) -> Outcome<Vec<u8>> {
+    detached(py, |_| {
+        let _mode = LowMemoryMode::for_limit(options.0.resources.memory_limit);
+        Ok(options.0.schema_builder().include(includes).read_file(path)?.descriptor_set().to_vec())
+    })
 }
 
 #[pyclass(frozen, module = "protolane._native")]
@@ -46,21 +50,21 @@ type Counts = (u64, u64);
 #[pymethods]
 impl Decoder {
     #[new]
-    fn new(py: Python, descriptor_set: &[u8], flags: Vec<String>) -> Outcome<Self> {
+    fn new(py: Python, descriptor_set: &[u8], options: &Options) -> Outcome<Self> {
+        let options = &options.0;
         detached(py, |_| {
-            let (flags, schema) = (
-                flags::parse::<DecoderFlags>(&flags).map_err(Failure::usage)?,
-                protolane::Schema::from_descriptor_set(descriptor_set)?,
-            );
-            let (decoder, encoder) = (flags.decoder(&schema).batch_bytes(BATCH_BYTES).build()?, flags.encoder(&schema));
-            let flag = (decoder.on_error() == OnError::Null).then(|| Field::new("_malformed", DataType::Boolean, true));
-            let fields: Vec<_> =
-                decoder.fields().iter().map(|field| (**field).clone().with_nullable(true)).chain(flag).collect();
+            let schema = options.schema_builder().read_descriptor_set(descriptor_set)?;
+            let decoder = options.decoder_builder(&schema).batch_bytes(BATCH_BYTES).build()?;
+            let mut fields: Vec<_> =
+                decoder.fields().iter().map(|field| (**field).clone().with_nullable(true)).collect();
+            if decoder.on_error() == OnError::Null {
+                fields.push(Field::new("_malformed", DataType::Boolean, true));
+            }
             Ok(Self {
                 decoder,
                 schema: Arc::new(Schema::new(fields)),
-                encoder,
-                threads: flags.threads(),
+                encoder: options.encoder_builder(&schema),
+                threads: options.resources.threads,
                 encoders: Default::default(),
             })
         })
@@ -91,7 +95,10 @@ impl Decoder {
                 signals,
                 |rows| self.decoder.decode_to_gpu(rows),
                 |rows, flag| {
-                    let flag = flag.map(|flag| rows.gpu().upload(&flag)).transpose()?;
+                    let flag = match flag {
+                        Some(flag) => Some(rows.gpu().upload(&flag)?),
+                        None => None,
+                    };
                     Ok(Array(with_columns(&rows, self.schema.fields(), flag)))
                 },
             )
@@ -101,21 +108,17 @@ impl Decoder {
     fn encode(&self, py: Python, batches: Vec<Bound<PyAny>>, ignores_extra_columns: bool) -> Outcome<Batches> {
         let batches = batches.iter().map(import_batch).collect::<Outcome<Vec<_>>>()?;
         detached(py, |signals| {
-            let cell = &self.encoders[usize::from(ignores_extra_columns)];
-            let built = cell
-                .get()
-                .cloned()
-                .map_or_else(|| self.encoder.clone().ignore_extra_columns(ignores_extra_columns).build(), Ok)?;
-            let (encoder, threads, mut arrays, mut before) =
-                (cell.get_or_init(|| built), Threads::new(self.threads)?, Vec::new(), 0);
+            let encoder = self.encoder(ignores_extra_columns)?;
+            let threads = Threads::new(self.threads)?;
+            let (mut arrays, mut before) = (Vec::<ArrayRef>::new(), 0);
             for batch in batches {
                 for start in (0..batch.num_rows()).step_by(ENCODED_ROWS) {
                     signals.check()?;
-                    let messages =
-                        threads.run(|| encoder.encode(&batch.slice(start, ENCODED_ROWS.min(batch.num_rows() - start))));
-                    arrays.push(Arc::new(
-                        messages.map_err(|error| Failure::from(error).in_encoding().after_rows(before + start))?,
-                    ) as ArrayRef);
+                    let rows = batch.slice(start, ENCODED_ROWS.min(batch.num_rows() - start));
+                    match threads.run(|| encoder.encode(&rows)) {
+                        Ok(messages) => arrays.push(Arc::new(messages)),
+                        Err(error) => return Err(Failure::from(error).in_encoding().after_rows(before + start)),
+                    }
                 }
                 before += batch.num_rows();
             }
@@ -125,15 +128,26 @@ impl Decoder {
 }
 
 fn inputs(arrays: &[Bound<PyAny>]) -> Outcome<Vec<Input>> {
-    let input = |array: &Bound<PyAny>| {
-        array
-            .cast::<Array>()
-            .map_or_else(|_| import_array(array).map(Input::Host), |array| Ok(Input::Device(array.get().0.clone())))
-    };
-    arrays.iter().map(input).collect()
+    let mut inputs = Vec::new();
+    for array in arrays {
+        match array.cast::<Array>() {
+            Ok(on_device) => inputs.push(Input::Device(on_device.get().0.clone())),
+            Err(_) => inputs.push(Input::Host(import_array(array)?)),
+        }
+    }
+    Ok(inputs)
 }
 
 impl Decoder {
+    fn encoder(&self, ignores_extra_columns: bool) -> Outcome<&Encoder> {
+        let cell = &self.encoders[usize::from(ignores_extra_columns)];
+        if let Some(encoder) = cell.get() {
+            return Ok(encoder);
+        }
+        let encoder = self.encoder.clone().ignore_extra_columns(ignores_extra_columns).build()?;
+        Ok(cell.get_or_init(|| encoder))
+    }
+
     /// `finish` is given each batch's rows, and its `_malformed` column if it needs one.
     fn each_batch<A, T>(
         &self,
@@ -164,6 +178,8 @@ impl Decoder {
 fn malformed<A>(batch: &Batch<A>) -> ArrayRef {
     let (rows, mut bits) = (batch.input_rows(), BooleanBufferBuilder::new(batch.input_rows().len()));
     bits.append_n(rows.len(), false);
-    batch.bad_rows().iter().for_each(|row| bits.set_bit(row - rows.start, true));
+    for row in batch.bad_rows() {
+        bits.set_bit(row - rows.start, true);
+    }
     Arc::new(BooleanArray::new(bits.finish(), None))
 }

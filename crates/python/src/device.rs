@@ -79,11 +79,10 @@ impl Array {
             (DataType::try_from(schema_in(&schema)?)?, array.pointer_checked(Some(DEVICE_ARRAY))?.as_ptr() as usize);
         // SAFETY: a capsule of this name holds a valid `struct ArrowDeviceArray` of that schema.
         detached(array.py(), |_| unsafe {
-            let is_on_host = (*(pointer as *const CDeviceArray)).device_type == CPU;
-            Ok((!is_on_host)
-                .then(|| GpuArray::import_from(pointer as *mut c_void, &data_type, None))
-                .transpose()?
-                .map(Self))
+            if (*(pointer as *const CDeviceArray)).device_type == CPU {
+                return Ok(None);
+            }
+            Ok(Some(Self(GpuArray::import_from(pointer as *mut c_void, &data_type, None)?)))
         })
     }
 

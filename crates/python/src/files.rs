@@ -5,36 +5,55 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use arrow_schema::SchemaRef;
-use protolane::{Device, Gpu, ParquetFile, ReadOptions, ReadPlan, ScanHandle, Schema};
-use protolane_cli::flags::{self, ScanFlags, WriterFlags, stats_as_json};
+use protolane::{Device, Gpu, ParquetFile, ReadOptions, ReadPlan, ScanHandle};
+use protolane_alloc::LowMemoryMode;
 use protolane_io::AtomicFile;
 use pyo3::prelude::*;
 
 use crate::capsules::{Batches, import_batch, import_schema};
 use crate::device::Array;
+use crate::options::{Options, with_keyword_names};
 use crate::work::{Failure, Outcome, Threads, cancellable, detached};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn open(py: Python, descriptor_set: Option<&[u8]>, flags: &[String]) -> Outcome<(ScanFlags, Threads, protolane::Scan)> {
+fn open(
+    py: Python,
+    inputs: Vec<PathBuf>,
+    descriptor_set: Option<&[u8]>,
+    options: &Options,
+) -> Outcome<protolane::Scan> {
     detached(py, |_| {
-        let flags = flags::parse::<ScanFlags>(flags).map_err(Failure::usage)?;
-        let scan = flags.scan(descriptor_set.map(Schema::from_descriptor_set).transpose()?.as_ref())?.open()?;
-        // A decoder has its own threads.
-        let threads = Threads::new(flags.threads().filter(|_| descriptor_set.is_none()))?;
-        Ok((flags, threads, scan))
+        let schema = match descriptor_set {
+            Some(bytes) => Some(options.0.schema_builder().read_descriptor_set(bytes)?),
+            None => None,
+        };
+        Ok(options.0.scan_builder(inputs, schema.as_ref())?.open()?)
     })
+}
+
+fn reworded(warnings: &[String]) -> Vec<String> {
+    warnings.iter().map(|warning| with_keyword_names(warning)).collect()
 }
 
 /// Gives the stats as JSON.
 #[pyfunction]
-pub fn convert(py: Python, descriptor_set: Option<&[u8]>, flags: Vec<String>, output: PathBuf) -> Outcome<String> {
-    let (started, (flags, threads, scan)) = (Instant::now(), open(py, descriptor_set, &flags)?);
-    let (handle, output) = (scan.handle(), flags.output(&output));
-    let stats = cancellable(py, || handle.cancel(), || Ok(threads.run(|| scan.write_to(&output))?))?;
-    Ok(stats_as_json(&stats, started.elapsed()).to_string())
+pub fn convert(
+    py: Python,
+    inputs: Vec<PathBuf>,
+    descriptor_set: Option<&[u8]>,
+    options: &Options,
+    output: PathBuf,
+) -> Outcome<String> {
+    let started = Instant::now();
+    let _mode = LowMemoryMode::for_limit(options.0.resources.memory_limit);
+    let scan = open(py, inputs, descriptor_set, options)?;
+    let (handle, output) = (scan.handle(), options.0.output_at(output));
+    let mut stats = cancellable(py, || handle.cancel(), || Ok(scan.write_to(&output)?))?;
+    stats.warnings = reworded(&stats.warnings);
+    Ok(stats.to_json(started.elapsed()).to_string())
 }
 
 #[pyclass(frozen, module = "protolane._native")]
@@ -42,14 +61,17 @@ pub struct Scan {
     scan: Mutex<protolane::Scan>,
     schema: SchemaRef,
     handle: ScanHandle,
+    /// Held until the scan has ended.
+    mode: Mutex<Option<LowMemoryMode>>,
 }
 
 #[pymethods]
 impl Scan {
     #[new]
-    fn new(py: Python, descriptor_set: Option<&[u8]>, flags: Vec<String>) -> Outcome<Self> {
-        let scan = open(py, descriptor_set, &flags)?.2;
-        Ok(Self { schema: scan.schema(), handle: scan.handle(), scan: Mutex::new(scan) })
+    fn new(py: Python, inputs: Vec<PathBuf>, descriptor_set: Option<&[u8]>, options: &Options) -> Outcome<Self> {
+        let mode = Mutex::new(LowMemoryMode::for_limit(options.0.resources.memory_limit));
+        let scan = open(py, inputs, descriptor_set, options)?;
+        Ok(Self { schema: scan.schema(), handle: scan.handle(), scan: Mutex::new(scan), mode })
     }
 
     fn empty(&self) -> Batches {
@@ -57,12 +79,17 @@ impl Scan {
     }
 
     fn next(&self, py: Python) -> Outcome<Option<Batches>> {
-        let batch = cancellable(py, || self.handle.cancel(), || Ok(lock(&self.scan).next().transpose()?))?;
-        Ok(batch.map(|batch| Batches(self.schema.clone(), vec![batch])))
+        let next = cancellable(py, || self.handle.cancel(), || Ok(lock(&self.scan).next().transpose()?));
+        if let Ok(Some(batch)) = next {
+            return Ok(Some(Batches(self.schema.clone(), vec![batch])));
+        }
+        *lock(&self.mode) = None;
+        next?;
+        Ok(None)
     }
 
     fn warnings(&self, py: Python) -> Outcome<Vec<String>> {
-        detached(py, |_| Ok(lock(&self.scan).stats().warnings))
+        detached(py, |_| Ok(reworded(&lock(&self.scan).stats().warnings)))
     }
 }
 
@@ -73,8 +100,13 @@ pub struct ParquetReader(ReadPlan);
 impl ParquetReader {
     #[new]
     fn new(py: Python, path: PathBuf, columns: Option<Vec<String>>, rows: Option<(u64, u64)>) -> Outcome<Self> {
-        let options = columns.into_iter().fold(ReadOptions::default(), ReadOptions::columns);
-        let options = rows.into_iter().fold(options, |options, (start, end)| options.rows(start..end));
+        let mut options = ReadOptions::default();
+        if let Some(columns) = columns {
+            options = options.columns(columns);
+        }
+        if let Some((start, end)) = rows {
+            options = options.rows(start..end);
+        }
         detached(py, |_| Ok(Self(ParquetFile::open(path)?.plan(&options)?)))
     }
 
@@ -96,7 +128,12 @@ impl ParquetReader {
 
     fn read_device(&self, py: Python, ordinal: usize) -> Outcome<Vec<Array>> {
         detached(py, |signals| {
-            self.0.read_to_gpu(&Gpu::open(ordinal)?)?.map(|rows| signals.check().and(Ok(Array(rows?)))).collect()
+            let mut batches = Vec::new();
+            for rows in self.0.read_to_gpu(&Gpu::open(ordinal)?)? {
+                signals.check()?;
+                batches.push(Array(rows?));
+            }
+            Ok(batches)
         })
     }
 }
@@ -112,28 +149,28 @@ pub struct ParquetWriter {
 impl ParquetWriter {
     /// `ordinal` is that of the GPU that has the columns.
     #[new]
-    fn new(path: PathBuf, schema: Bound<PyAny>, flags: Vec<String>, ordinal: Option<usize>) -> Outcome<Self> {
-        let (py, schema, flags) =
-            (schema.py(), import_schema(&schema)?, flags::parse::<WriterFlags>(&flags).map_err(Failure::usage)?);
-        let (options, force, threads) =
-            (flags.options(ordinal.map_or(Device::Cpu, Device::Gpu)), flags.force, Threads::new(flags.threads())?);
-        let writer =
-            detached(py, |_| Ok(protolane::ParquetWriter::new(AtomicFile::create(&path, force)?, schema, &options)?))?;
+    fn new(path: PathBuf, schema: Bound<PyAny>, options: &Options, ordinal: Option<usize>) -> Outcome<Self> {
+        let (py, schema, options) = (schema.py(), import_schema(&schema)?, &options.0);
+        let mut parquet = options.parquet_options();
+        // Under `auto`, pages are encoded where the columns are.
+        if options.resources.device.unwrap_or_default() == Device::Auto {
+            parquet = parquet.device(ordinal.map_or(Device::Cpu, Device::Gpu));
+        }
+        let threads = Threads::new(options.resources.threads)?;
+        let writer = detached(py, |_| {
+            let file = AtomicFile::create(&path, options.output.force)?;
+            Ok(protolane::ParquetWriter::new(file, schema, &parquet)?)
+        })?;
         Ok(Self { writer: Mutex::new(Some(writer)), threads })
     }
 
     fn write(&self, batch: Bound<PyAny>) -> Outcome<()> {
-        let on_device = batch.cast::<Array>().ok().map(|array| array.get().0.clone());
-        let on_host = on_device.is_none().then(|| import_batch(&batch)).transpose()?;
-        detached(batch.py(), |_| {
-            let mut writer = lock(&self.writer);
-            let writer = writer.as_mut().ok_or(Failure::usage("the file is closed"))?;
-            Ok(self.threads.run(|| {
-                on_host
-                    .map_or(Ok(()), |batch| writer.write(&batch))
-                    .and(on_device.map_or(Ok(()), |rows| writer.write_gpu(&rows)))
-            })?)
-        })
+        if let Ok(on_device) = batch.cast::<Array>() {
+            let rows = &on_device.get().0;
+            return self.with_writer(batch.py(), |writer| writer.write_gpu(rows));
+        }
+        let on_host = import_batch(&batch)?;
+        self.with_writer(batch.py(), |writer| writer.write(&on_host))
     }
 
     fn finish(&self, py: Python) -> Outcome<u64> {
@@ -145,5 +182,19 @@ impl ParquetWriter {
 
     fn discard(&self, py: Python) {
         py.detach(|| drop(lock(&self.writer).take()));
+    }
+}
+
+impl ParquetWriter {
+    fn with_writer(
+        &self,
+        py: Python,
+        write: impl FnOnce(&mut protolane::ParquetWriter<AtomicFile>) -> protolane::Result<()> + Send,
+    ) -> Outcome<()> {
+        detached(py, |_| {
+            let mut writer = lock(&self.writer);
+            let writer = writer.as_mut().ok_or(Failure::usage("the file is closed"))?;
+            Ok(self.threads.run(|| write(writer))?)
+        })
     }
 }

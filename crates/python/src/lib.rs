@@ -1,17 +1,17 @@
-//! `protolane._native`. The package's Python code gives it its public form, and passes options as the command's flags.
+//! `protolane._native`. The package's Python code gives it its public form, and passes options as names and text.
 
 mod capsules;
 mod decoder;
 mod device;
 mod dlpack;
 mod files;
+mod options;
 mod work;
 
 use pyo3::prelude::*;
 
-/// Batches allocate and free many buffers of every size, on many threads.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: protolane_alloc::Allocator = protolane_alloc::Allocator;
 
 #[pymodule]
 mod _native {
@@ -26,6 +26,8 @@ mod _native {
     use crate::device::Array;
     #[pymodule_export]
     use crate::files::{ParquetReader, ParquetWriter, Scan, convert};
+    #[pymodule_export]
+    use crate::options::{Options, first_gpu};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

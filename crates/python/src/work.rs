@@ -9,6 +9,8 @@ use protolane_io::IoError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::options::with_keyword_names;
+
 /// Looking for a signal takes the GIL, so it is not done more often.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -75,6 +77,7 @@ impl From<Failure> for PyErr {
             Failure::Own(class, message, bad) => (class, message, bad),
             Failure::Python(error) => return error,
         };
+        let message = with_keyword_names(&message);
         let place = bad.map(|bad| (bad.row, bad.offset, bad.path, bad.file));
         Python::attach(|py| {
             py.import("protolane._errors")?.call_method1("make", (class, message, place)).map(PyErr::from_value)
@@ -137,16 +140,14 @@ pub fn cancellable<T: Send>(
     })
 }
 
-/// A pool of its own when a count of threads is given, and otherwise the global one.
+/// For work on arrays in memory: a pool of its own when a count of threads is given, and otherwise the global one.
 pub struct Threads(Option<ThreadPool>);
 
 impl Threads {
     pub fn new(count: Option<usize>) -> Outcome<Self> {
-        count
-            .map(|count| ThreadPoolBuilder::new().num_threads(count).build())
-            .transpose()
-            .map(Self)
-            .map_err(Failure::usage)
+        let Some(count) = count else { return Ok(Self(None)) };
+        let pool = ThreadPoolBuilder::new().num_threads(count).build().map_err(Failure::usage)?;
+        Ok(Self(Some(pool)))
     }
 
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {

@@ -37,6 +37,16 @@ impl FromStr for Compression {
     }
 }
 
+impl std::fmt::Display for Compression {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Snappy => "snappy",
+            Self::Zstd => "zstd",
+            Self::None => "none",
+        })
+    }
+}
+
 /// How a Parquet file is written.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -98,13 +108,13 @@ impl ParquetOptions {
 
     /// `decoding` is the GPU that the columns will come from, if any.
     pub(crate) fn settings(&self, decoding: Option<&Gpu>) -> Result<Settings> {
-        let gpu = match (self.device, &self.gpu) {
+        let gpu = match (self.device.first(), &self.gpu) {
             (_, Some(gpu)) => Some(gpu.clone()),
             (Device::Gpu(ordinal), _) => {
                 Some(decoding.filter(|gpu| gpu.ordinal() == ordinal).cloned().map_or_else(|| Gpu::open(ordinal), Ok)?)
             }
             (Device::Auto, _) => decoding.cloned(),
-            (Device::Cpu, _) => None,
+            _ => None,
         };
         let codec = match self.compression {
             Compression::Snappy => Codec::Snappy,

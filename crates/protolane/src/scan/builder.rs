@@ -38,6 +38,7 @@ pub struct ScanBuilder {
     replace_rejects: bool,
     limit: Option<u64>,
     device: Device,
+    threads: Option<usize>,
 }
 
 impl ScanBuilder {
@@ -107,6 +108,12 @@ impl ScanBuilder {
         self
     }
 
+    /// How many threads work.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
     /// Stops after this many rows of result.
     pub fn limit(mut self, rows: u64) -> Self {
         self.limit = Some(rows);
@@ -116,7 +123,7 @@ impl ScanBuilder {
     /// Finds the inputs, settles the columns, and starts reading.
     pub fn open(mut self) -> Result<Scan> {
         let record_limit = self.check()?;
-        let needs_gpu = matches!(self.decoder.as_ref().map_or(self.device, Decoder::device), Device::Gpu(_));
+        let needs_gpu = self.decoder.as_ref().map_or(self.device, Decoder::device).first_gpu().is_some();
         let memory = self.memory_limit.map(|bytes| MemoryLimit::new(bytes, needs_gpu)).transpose()?;
         if let (Some(decoder), Some(memory)) = (&mut self.decoder, memory) {
             *decoder = decoder.within(memory)?;
@@ -135,7 +142,7 @@ impl ScanBuilder {
         // With a limit on rows, most of the input may never be read.
         let work_bytes = if self.limit.is_some() { 0 } else { known_bytes };
         let gpu = self.decoder.as_ref().map(|decoder| decoder.gpu_for(Job::Decode, work_bytes)).transpose()?.flatten();
-        let reading = match (self.device, &self.decoder) {
+        let reading = match (self.device.first(), &self.decoder) {
             (Device::Gpu(ordinal), None) => {
                 Some(Gpu(Gpu::open(ordinal)?.0.limited(self.memory_limit.unwrap_or(usize::MAX))))
             }

@@ -1,7 +1,8 @@
 package dev.protolane;
 
-import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.function.Supplier;
 import java.util.stream.LongStream;
@@ -32,13 +33,14 @@ public final class Decoder implements AutoCloseable {
   private volatile Field field;
 
   private Decoder(Builder builder) {
-    List<String> flags = new ArrayList<>(List.of("--device=" + builder.device));
-    flags.add("--on-error=" + (builder.mode == Mode.PERMISSIVE ? "null" : "fail"));
+    Map<String, String> options = new HashMap<>();
+    options.put("device", builder.device);
+    options.put("on-error", builder.mode == Mode.PERMISSIVE ? "null" : "fail");
     if (builder.threads != null) {
-      flags.add("--threads=" + builder.threads);
+      options.put("threads", builder.threads.toString());
     }
     budget = builder.budget;
-    handle = new Handle(builder.schema.open(flags, budget == null ? 0 : budget.shareBytes()), Native::close);
+    handle = new Handle(builder.schema.open(options, budget == null ? 0 : budget.shareBytes()), Native::close);
   }
 
   /** Starts choosing the options of a decoder. */
@@ -104,13 +106,16 @@ public final class Decoder implements AutoCloseable {
       return this;
     }
 
-    /** One of {@code auto} (the default), {@code cpu}, {@code gpu} and {@code gpu:N}. */
+    /**
+     * One of {@code auto} (the default), {@code cpu}, {@code gpu} and {@code gpu:N}. Of several GPUs, as in
+     * {@code gpu:0,1} or {@code gpu:all}, a decoder uses the first.
+     */
     public Builder device(String device) {
       this.device = Objects.requireNonNull(device);
       return this;
     }
 
-    /** The most threads that one call uses. Default: one for each core. */
+    /** The threads that its calls share. By default all decoders share one for each core. */
     public Builder threads(int threads) {
       this.threads = threads;
       return this;

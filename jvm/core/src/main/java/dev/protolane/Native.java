@@ -33,7 +33,8 @@ final class Native {
 
   static native byte[] compile(String path, String[] includes);
 
-  static native long open(byte[] descriptorSet, String[] flags, long gpuMemory);
+  /** Here and in {@link #convert}, each name of an option is followed by its value. */
+  static native long open(byte[] descriptorSet, String[] options, long gpuMemory);
 
   static native void close(long decoder);
 
@@ -55,5 +56,5 @@ final class Native {
 
   static native void closeColumn(long column);
 
-  static native String convert(byte[] descriptorSet, String[] flags, String output);
+  static native String convert(byte[] descriptorSet, String[] options, String[] inputs, String output);
 }

@@ -1,12 +1,15 @@
 package dev.protolane;
 
+import java.io.File;
 import java.io.InvalidObjectException;
 import java.io.Serializable;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.stream.Stream;
 
@@ -15,12 +18,13 @@ public final class ProtobufSchema implements Serializable {
   private static final long serialVersionUID = 1;
 
   private final byte[] descriptorSet;
+  /** Each option as {@code --name=value}. This is the serialized form. */
   private final String[] flags;
 
   private ProtobufSchema(byte[] descriptorSet, String[] flags) {
     this.descriptorSet = descriptorSet.clone();
     this.flags = flags.clone();
-    Native.close(open(List.of("--device=cpu"), 0));
+    Native.close(open(Map.of("device", "cpu"), 0));
   }
 
   /** Starts from a serialized {@code FileDescriptorSet}. */
@@ -41,23 +45,50 @@ public final class ProtobufSchema implements Serializable {
   /**
    * Converts files of records to one Parquet, Arrow or JSON lines file, as the command does.
    *
-   * @param options the command's other flags without their dashes, such as {@code compression} and {@code on-error}
+   * @param options the command's other flags without their dashes, such as {@code compression} and {@code on-error}.
+   *     A switch, such as {@code force}, takes {@code "true"} or the empty string.
    * @return the run's stats, as JSON
    */
   public String convert(List<Path> inputs, Path output, Map<String, String> options) {
-    List<String> more = new ArrayList<>();
-    options.forEach((name, value) -> more.add(value.isEmpty() ? "--" + name : "--" + name + "=" + value));
-    more.add("--");
-    inputs.forEach(input -> more.add(input.toString()));
-    return Native.convert(descriptorSet, with(more), output.toString());
+    return convert(inputs, output.toString(), options);
   }
 
-  long open(List<String> more, long gpuMemory) {
-    return Native.open(descriptorSet, with(more), gpuMemory);
+  /**
+   * As {@link #convert}, to a folder of Parquet files that appears whole or not at all. The option {@code file-size}
+   * says about how much goes in each file.
+   */
+  public String convertToFolder(List<Path> inputs, Path folder, Map<String, String> options) {
+    return convert(inputs, folder.toAbsolutePath() + File.separator, options);
   }
 
-  private String[] with(List<String> more) {
-    return Stream.concat(Stream.of(flags), more.stream()).toArray(String[]::new);
+  private String convert(List<Path> inputs, String output, Map<String, String> options) {
+    Map<String, String> own = new HashMap<>(options);
+    // The stats are returned, and not written to a file.
+    own.remove("stats");
+    String[] paths = inputs.stream().map(Path::toString).toArray(String[]::new);
+    return Native.convert(descriptorSet, namesAndValues(own), paths, output);
+  }
+
+  long open(Map<String, String> options, long gpuMemory) {
+    return Native.open(descriptorSet, namesAndValues(options), gpuMemory);
+  }
+
+  /** This schema's options and then the given ones, each name followed by its value. */
+  private String[] namesAndValues(Map<String, String> more) {
+    List<String> texts = new ArrayList<>();
+    for (String flag : flags) {
+      int equals = flag.indexOf('=');
+      if (!flag.startsWith("--") || equals < 0) {
+        throw new IllegalArgumentException(flag + " is not an option");
+      }
+      texts.add(flag.substring(2, equals));
+      texts.add(flag.substring(equals + 1));
+    }
+    for (Map.Entry<String, String> option : more.entrySet()) {
+      texts.add(option.getKey());
+      texts.add(Objects.requireNonNull(option.getValue()));
+    }
+    return texts.toArray(String[]::new);
   }
 
   private Object readResolve() throws InvalidObjectException {

@@ -22,6 +22,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.apache.arrow.memory.ArrowBuf;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.memory.RootAllocator;
@@ -168,6 +169,22 @@ class DecoderTest {
     String stats = orders().build().convert(List.of(EXAMPLES.resolve("orders.bin")), output, Map.of("force", ""));
     assertTrue(stats.startsWith("{\"rows\":5,"), stats);
     assertEquals(5, Files.readAllLines(output).size());
+  }
+
+  @Test
+  void filesAreConvertedToAFolder(@TempDir Path parent) throws IOException {
+    Path folder = parent.resolve("out");
+    orders().build().convertToFolder(List.of(EXAMPLES.resolve("orders.bin")), folder, Map.of("file-size", "1MB"));
+    try (Stream<Path> files = Files.list(folder)) {
+      assertEquals(1, files.filter(file -> file.toString().endsWith(".parquet")).count());
+    }
+  }
+
+  @Test
+  void errorsNameOptionsAsTheMapsDo() {
+    ProtobufSchema.Builder builder = orders().option("spark-version", "4.0");
+    String message = assertThrows(IllegalArgumentException.class, builder::build).getMessage();
+    assertEquals("`option` and `spark-version` need `dialect=spark`", message);
   }
 
   private List<String> throughTheDeviceInterface(DeviceColumn column) {

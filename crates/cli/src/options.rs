@@ -1,0 +1,127 @@
+//! From the flags to the library's options, and from the names of options in its messages back to flags.
+
+use protolane::options::{Options, reword};
+use protolane::{DecoderBuilder, ParquetOptions};
+
+use crate::args::{Cat, Convert, Encode, Mapping, Memory, Parquet, Resources, Source};
+use crate::{BAD_USAGE, Failure, Outcome};
+
+/// A message of the library, with the options that it names spelled as flags.
+pub fn with_flag_names(message: &str) -> String {
+    reword(message, |name, value| {
+        let flag = if name == "include" { "-I".to_owned() } else { format!("--{}", name.replace('_', "-")) };
+        match value {
+            Some(value) => format!("{flag} {value}"),
+            None => flag,
+        }
+    })
+}
+
+impl Convert {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        self.source.fill(&mut options);
+        self.parquet.fill(&mut options);
+        options.output.force = self.force;
+        options.output.file_size = self.file_size;
+        options
+    }
+}
+
+impl Cat {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        self.source.fill(&mut options);
+        options.output.force = self.force;
+        // With any limit a scan reads in small steps, so that the first rows are printed soon.
+        options.scan.limit = Some(self.limit.unwrap_or(u64::MAX));
+        options
+    }
+}
+
+impl Encode {
+    /// Its `--framing` is not among them, since that is the output's.
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        self.resources.fill(&mut options);
+        self.memory.fill(&mut options);
+        options.schema.schema = Some(self.schema.clone());
+        options.schema.include = self.includes.clone();
+        options.schema.message = self.message.clone();
+        options.output.force = self.force;
+        options.output.ignore_extra_columns = self.ignore_extra_columns;
+        options
+    }
+}
+
+impl Source {
+    fn fill(&self, options: &mut Options) {
+        self.mapping.fill(options);
+        self.resources.fill(options);
+        self.memory.fill(options);
+        options.scan.framing = self.framing;
+        options.scan.column = self.column.clone();
+        options.scan.keep = self.keep.clone();
+        options.scan.nest = self.nest.clone();
+        options.scan.max_message_size = self.max_message_size;
+        options.scan.rejects = self.rejects.clone();
+    }
+}
+
+impl Mapping {
+    fn fill(&self, options: &mut Options) {
+        options.schema.schema = self.schema.clone();
+        options.schema.include = self.includes.clone();
+        options.schema.message = self.message.clone();
+        options.decoder.select = self.select.clone();
+        options.decoder.envelope = self.envelope;
+        options.decoder.on_error = self.on_error;
+        options.decoder.enums = self.enums;
+        options.decoder.defaults = self.defaults;
+        options.decoder.maps = self.maps;
+        options.decoder.time_unit = self.time_unit;
+        options.decoder.max_recursion = self.max_recursion;
+        options.decoder.any = self.any;
+        options.decoder.dialect = self.dialect;
+        options.decoder.option = self.options.clone();
+        options.decoder.spark_version = self.spark_version.clone();
+    }
+
+    /// The decoder's options, for a command that requires a schema.
+    pub fn required_builder(&self) -> Outcome<DecoderBuilder> {
+        let mut options = Options::default();
+        self.fill(&mut options);
+        match options.read_schema()? {
+            Some(schema) => Ok(options.decoder_builder(&schema)),
+            None => Err(Failure { status: BAD_USAGE, message: "--schema is required".into() }),
+        }
+    }
+}
+
+impl Resources {
+    fn fill(&self, options: &mut Options) {
+        options.resources.device = Some(self.device);
+        options.resources.engine = Some(self.engine);
+        options.resources.threads = self.threads;
+    }
+}
+
+impl Memory {
+    fn fill(&self, options: &mut Options) {
+        options.resources.memory_limit = self.memory_limit;
+    }
+}
+
+impl Parquet {
+    fn fill(&self, options: &mut Options) {
+        options.output.compression = Some(self.compression);
+        options.output.row_group_rows = Some(self.row_group_rows);
+        options.output.page_rows = Some(self.page_rows);
+    }
+
+    pub fn options(&self) -> ParquetOptions {
+        let mut options = Options::default();
+        self.fill(&mut options);
+        options.parquet_options()
+    }
+}

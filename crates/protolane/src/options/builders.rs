@@ -1,0 +1,93 @@
+//! From options to the builders.
+
+use std::path::PathBuf;
+
+use super::Options;
+use crate::{
+    Decoder, DecoderBuilder, Encoder, EncoderBuilder, Output, ParquetOptions, Result, Scan, ScanBuilder, Schema,
+    SchemaBuilder,
+};
+
+/// For each of the named options that is set, calls the builder's method of the same name.
+macro_rules! pass_on {
+    ($options:expr => $builder:ident: $($name:ident),+) => {$(
+        if let Some(value) = &$options.$name {
+            $builder = $builder.$name(value.to_owned());
+        }
+    )+};
+}
+
+impl Options {
+    /// Reads schemas with these folders of imports, and within the memory limit.
+    pub fn schema_builder(&self) -> SchemaBuilder {
+        let mut builder = Schema::builder().include(&self.schema.include);
+        pass_on!(self.resources => builder: memory_limit);
+        builder
+    }
+
+    /// Reads the file that the `schema` option names, if it names one.
+    pub fn read_schema(&self) -> Result<Option<Schema>> {
+        match &self.schema.schema {
+            Some(path) => Ok(Some(self.schema_builder().read_file(path)?)),
+            None => Ok(None),
+        }
+    }
+
+    /// A decoder for arrays in memory. If `threads` is set, it has a pool of that size.
+    pub fn decoder_builder(&self, schema: &Schema) -> DecoderBuilder {
+        let mut builder = self.decoder_without_threads(schema);
+        pass_on!(self.resources => builder: threads);
+        builder
+    }
+
+    fn decoder_without_threads(&self, schema: &Schema) -> DecoderBuilder {
+        let mut builder = Decoder::builder(schema).select(&self.decoder.select);
+        pass_on!(self.schema => builder: message);
+        pass_on!(self.decoder => builder: envelope, on_error, enums, defaults, maps, time_unit, max_recursion, any);
+        pass_on!(self.decoder => builder: dialect, spark_version);
+        pass_on!(self.resources => builder: device, engine);
+        for (key, value) in &self.decoder.option {
+            builder = builder.spark_option(key, value);
+        }
+        builder
+    }
+
+    /// An encoder for the message.
+    pub fn encoder_builder(&self, schema: &Schema) -> EncoderBuilder {
+        let mut builder = Encoder::builder(schema).ignore_extra_columns(self.output.ignore_extra_columns);
+        pass_on!(self.schema => builder: message);
+        pass_on!(self.resources => builder: engine);
+        builder
+    }
+
+    /// A scan that decodes `inputs` with `schema` or, without one, reads them as tables.
+    pub fn scan_builder(
+        &self,
+        inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
+        schema: Option<&Schema>,
+    ) -> Result<ScanBuilder> {
+        let mut builder = Scan::builder(inputs).keep(&self.scan.keep).replace_rejects(self.output.force);
+        pass_on!(self.scan => builder: framing, column, nest, max_message_size, rejects, limit);
+        pass_on!(self.resources => builder: device, threads, memory_limit);
+        if let Some(schema) = schema {
+            // The scan has the threads, so its decoder needs no pool.
+            builder = builder.decoder(self.decoder_without_threads(schema).build()?);
+        }
+        Ok(builder)
+    }
+
+    /// The file at `path` or, if that ends in a slash, the folder.
+    pub fn output_at(&self, path: impl Into<PathBuf>) -> Output {
+        let mut output = Output::new(path).replace(self.output.force).parquet(self.parquet_options());
+        pass_on!(self.output => output: file_size);
+        output
+    }
+
+    /// How Parquet is written.
+    pub fn parquet_options(&self) -> ParquetOptions {
+        let mut options = ParquetOptions::default();
+        pass_on!(self.output => options: compression, row_group_rows, page_rows);
+        pass_on!(self.resources => options: device);
+        options
+    }
+}

@@ -1,0 +1,180 @@
+//! All options as plain data, for programs that take them from a user, store them, or send them to another process.
+//!
+//! The command, the Python package and the Java API each fill an [`Options`], which makes the builders. A field has the
+//! name of its flag. One that is `None` or empty leaves the builder's default.
+//!
+//! ```
+//! use protolane::OnError;
+//! use protolane::options::Options;
+//!
+//! let mut options = Options::from_pairs([("select", "id,items.sku"), ("memory_limit", "1GiB")])?;
+//! options.decoder.on_error = Some(OnError::Skip);
+//!
+//! let stored = serde_json::to_string(&options).unwrap();
+//! assert_eq!(serde_json::from_str::<Options>(&stored).unwrap(), options);
+//! # Ok::<(), protolane::Error>(())
+//! ```
+
+// To add an option, give it a field here and a line in `builders.rs`. `from_pairs` and `reword` find it by that field.
+
+mod builders;
+mod names;
+mod values;
+
+use std::path::PathBuf;
+
+pub use names::reword;
+use serde::{Deserialize, Serialize};
+pub use values::parse_size;
+use values::{as_map, as_text};
+
+use crate::{Any, Compression, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError, TimeUnit};
+
+/// The lowest `memory_limit` that a scan accepts.
+pub const LEAST_MEMORY_LIMIT: usize = 256 << 20;
+/// The highest `threads` that is read from text.
+pub const MOST_THREADS: usize = 1024;
+
+/// Every option of a run. It is serialized as one flat map, and an unknown name is an error.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the message types are.
+    #[serde(flatten)]
+    pub schema: SchemaOptions,
+    /// How a message becomes columns.
+    #[serde(flatten)]
+    pub decoder: DecoderOptions,
+    /// How inputs are read.
+    #[serde(flatten)]
+    pub scan: ScanOptions,
+    /// How the result is written.
+    #[serde(flatten)]
+    pub output: OutputOptions,
+    /// What the work may use.
+    #[serde(flatten)]
+    pub resources: ResourceOptions,
+}
+
+/// Where the message types are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SchemaOptions {
+    /// A `.proto` file or a descriptor set.
+    pub schema: Option<PathBuf>,
+    /// More folders that hold imports.
+    pub include: Vec<PathBuf>,
+    /// The records' message, by its full or unique short name.
+    pub message: Option<String>,
+}
+
+/// How a message becomes columns. [`DecoderBuilder`](crate::DecoderBuilder) has the details.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct DecoderOptions {
+    /// The dotted paths to decode.
+    #[serde(deserialize_with = "values::names")]
+    pub select: Vec<String>,
+    /// What precedes the message in each row.
+    #[serde(with = "as_text")]
+    pub envelope: Option<Envelope>,
+    /// What becomes of a bad row.
+    #[serde(with = "as_text")]
+    pub on_error: Option<OnError>,
+    /// The column type of enums.
+    #[serde(with = "as_text")]
+    pub enums: Option<Enums>,
+    /// The value of absent scalars that have explicit presence.
+    #[serde(with = "as_text")]
+    pub defaults: Option<Defaults>,
+    /// The column type of maps.
+    #[serde(with = "as_text")]
+    pub maps: Option<Maps>,
+    /// The column type of `Timestamp` and `Duration`.
+    #[serde(with = "as_text")]
+    pub time_unit: Option<TimeUnit>,
+    /// How often a message type may occur on one path before it is kept as bytes.
+    #[serde(deserialize_with = "as_text::deserialize")]
+    pub max_recursion: Option<u32>,
+    /// The column type of `Any`.
+    #[serde(with = "as_text")]
+    pub any: Option<Any>,
+    /// Whose rules decide types and values.
+    #[serde(with = "as_text")]
+    pub dialect: Option<Dialect>,
+    /// The options of Spark's `from_protobuf`, as keys and values.
+    #[serde(with = "as_map")]
+    pub option: Vec<(String, String)>,
+    /// The Spark release to agree with.
+    pub spark_version: Option<String>,
+}
+
+/// How inputs are read. [`ScanBuilder`](crate::ScanBuilder) has the details.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ScanOptions {
+    /// How records are laid end to end.
+    #[serde(with = "as_text")]
+    pub framing: Option<Framing>,
+    /// The binary column of Parquet or Arrow inputs that holds the records.
+    pub column: Option<String>,
+    /// Their other columns to pass through.
+    #[serde(deserialize_with = "values::names")]
+    pub keep: Vec<String>,
+    /// The struct column to put the decoded fields under.
+    pub nest: Option<String>,
+    /// The largest record to accept, in bytes.
+    #[serde(deserialize_with = "values::size")]
+    pub max_message_size: Option<usize>,
+    /// The file for bad rows.
+    pub rejects: Option<PathBuf>,
+    /// The most rows of result.
+    #[serde(deserialize_with = "as_text::deserialize")]
+    pub limit: Option<u64>,
+}
+
+/// How the result is written. [`Output`](crate::Output) and [`ParquetOptions`](crate::ParquetOptions) have the details.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct OutputOptions {
+    /// Whether the output and the rejects replace what exists.
+    pub force: bool,
+    /// About how many bytes go in each file of a folder.
+    #[serde(deserialize_with = "values::size")]
+    pub file_size: Option<u64>,
+    /// How Parquet pages are compressed.
+    #[serde(with = "as_text")]
+    pub compression: Option<Compression>,
+    /// The most rows in a row group.
+    #[serde(deserialize_with = "values::positive")]
+    pub row_group_rows: Option<usize>,
+    /// The most rows in a page.
+    #[serde(deserialize_with = "values::positive")]
+    pub page_rows: Option<usize>,
+    /// Whether an encoder leaves out columns that are not fields.
+    pub ignore_extra_columns: bool,
+}
+
+/// What the work may use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ResourceOptions {
+    /// Where work runs.
+    #[serde(with = "as_text")]
+    pub device: Option<Device>,
+    /// What decodes and encodes on the CPU.
+    #[serde(with = "as_text")]
+    pub engine: Option<Engine>,
+    /// How many threads work.
+    #[serde(deserialize_with = "values::threads")]
+    pub threads: Option<usize>,
+    /// The most bytes of host memory, and again of a GPU's, from reading the schema to the end of a scan.
+    #[serde(deserialize_with = "values::size")]
+    pub memory_limit: Option<usize>,
+}
