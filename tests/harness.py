@@ -16,7 +16,8 @@ from wire import delimited
 
 START = Path.cwd()
 BINARY = START / os.environ.get("PROTOLANE_BINARY", Path(__file__).resolve().parents[1] / "target/debug/protolane")
-DEVICE = "gpu" if os.environ.get("PROTOLANE_TEST_GPU") else "cpu"
+ON_GPU = bool(os.environ.get("PROTOLANE_TEST_GPU"))
+DEVICE = "gpu" if ON_GPU else "cpu"
 M = ("--schema", "m.proto")
 WELL_KNOWN = "".join(
     f'import "google/protobuf/{name}.proto"; '

@@ -1,11 +1,14 @@
 """Public data sets against Python's protobuf, read back by other programs."""
 
+import gzip
 import json
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
-from harness import convert, load, run, stats
+from harness import convert, load, read, run, stats, write
 from oracle import check, difference, table_rows
-from wire import split_delimited
+from wire import delimited, split_delimited
 
 SETS = (
     "bazel-build-events google-message1 google-message2 gtfs-rt-nyct otlp-spans pprof-samples tf-example-taxi".split()
@@ -29,6 +32,18 @@ def test_equals_python_protobuf(corpus, name):
     )
     counts = stats()
     assert (counts["rows_repaired_on_host"], counts["unknown_fields"], counts["bytes"]) == (0, 0, meta(folder)["bytes"])
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_many_gzip_files_to_a_folder(corpus, name):
+    folder, message = corpus / name, meta(corpus / name)["message"]
+    rows = list(split_delimited((folder / "records.bin").read_bytes()))
+    step = -(-len(rows) // 40)
+    for first in range(0, len(rows), step):
+        write(f"in/{first:07}.bin.gz", gzip.compress(delimited(rows[first : first + step]), 1))
+    run("convert", "in", "--schema", folder / "schema.desc", "--message", message, "-o", "out/", "--file-size", "500kB")
+    table = pa.concat_tables(read(part) for part in sorted(Path("out").iterdir()))
+    assert check(table, load(folder / "schema.desc", message), rows) == len(rows)
 
 
 @pytest.mark.parametrize("name", SETS)

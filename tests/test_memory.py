@@ -15,10 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from harness import DEVICE, M, command, records, run, write
+from harness import DEVICE, ON_GPU, M, command, records, run, write
 from wire import delimited, field, varint
 
-ON_GPU = bool(os.environ.get("PROTOLANE_TEST_GPU"))
 LIMIT = (1024 if ON_GPU else 256) << 20
 # A child's peak starts at its parent's size, so a small parent measures it.
 MEASURE = """
@@ -207,11 +206,39 @@ def test_a_zstd_window_that_is_too_large():
     assert "window is more than an 8th of --memory-limit" in error
 
 
-def test_an_arrow_batch_that_another_library_inflates():
-    table = pa.table({"zeros": pa.Array.from_buffers(pa.int64(), LIMIT // 5, [None, pa.py_buffer(bytes(2 * LIMIT))])})
-    with pa.ipc.new_file("in.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-        writer.write(table)
-    assert "--memory-limit" in within_limit("in.arrow", status=1)
+@pytest.mark.parametrize("name", ["in.arrow", "in.arrows", "in.parquet"])
+def test_a_batch_or_page_that_another_library_would_inflate(name):
+    count = LIMIT // 5
+    table = pa.table({"zeros": pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(bytes(8 * count))])})
+    if name.endswith("parquet"):
+        table = pa.table({"zeros": [bytes(LIMIT)]})
+        pq.write_table(table, name, compression="zstd", use_dictionary=False, write_statistics=False)
+    else:
+        new = pa.ipc.new_file if name.endswith("arrow") else pa.ipc.new_stream
+        with new(name, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+            writer.write(table)
+    assert "too much for --memory-limit" in within_limit(name, status=1)
+    assert "too much for `memory_limit`" in call_within_limit(CONVERT, inputs=name)
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_arrow_batches_that_fit_are_read(new):
+    table = pa.table({"n": range(50_000), "word": pa.array(["a", "b"] * 25_000).dictionary_encode()})
+    with new("in.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+        writer.write_table(table, max_chunksize=7000)
+    within_limit("in.arrow")
+    assert pq.read_table("out.parquet").to_pydict() == table.to_pydict()
+
+
+def test_many_compressed_files_to_a_folder_and_to_a_slow_reader():
+    piece = delimited([field(1, 0, b"\x07") + field(2, 2, b"x" * 1000)] * 10_000)
+    for number in range(12):
+        write(f"in/{number}.zst", zstd(piece, 6))
+    source = {"inputs": "in", "schema": "m.proto", "threads": 16}
+    assert call_within_limit("protolane.convert(output='out/', **options)", **source) == ""
+    assert pq.read_table("out", columns=["a"]).num_rows == 720_000
+    slowly = "import time; rows = protolane.scan(**options); next(rows); time.sleep(2); rows.close()"
+    assert call_within_limit(slowly, **source) == ""
 
 
 @contextlib.contextmanager

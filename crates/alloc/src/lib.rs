@@ -13,6 +13,12 @@ const LARGE_LIMIT: usize = 8 << 30;
 /// mimalloc's option for how many milliseconds it keeps freed memory.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
+/// Keeps freed memory for ten seconds, for a process that does nothing but convert. A row group's columns are then not
+/// given back just before the next one needs as much.
+pub fn keep_freed_memory() {
+    Settings { purge_delay: 10_000, ..Settings::current() }.apply();
+}
+
 /// While any of these lives, the process gives freed memory back at once, and takes memory in small pages.
 #[derive(Debug)]
 #[must_use = "the settings last until it is dropped"]

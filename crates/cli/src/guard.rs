@@ -1,7 +1,7 @@
 //! Holds the whole process to `--memory-limit`, and ends a run that is about to pass it.
 //!
-//! The schema and the scan size their own work to fit. This catches what they cannot see coming, such as a page or an
-//! Arrow batch that another library inflates.
+//! The schema and the scan size their own work to fit. This catches what they cannot see coming, such as rows that grow
+//! far beyond the pages of their Parquet file.
 
 use std::time::Duration;
 

@@ -77,8 +77,9 @@ fn exit_status(work: impl FnOnce() -> Outcome + UnwindSafe) -> u8 {
 }
 
 fn run(command: Command) -> Outcome {
-    if let Some(limit) = command.memory_limit() {
-        guard::watch_memory(limit);
+    match command.memory_limit() {
+        Some(limit) => guard::watch_memory(limit),
+        None => protolane_alloc::keep_freed_memory(),
     }
     match command {
         Command::Convert(args) => convert::convert(&args),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use protolane::Stats;
 use protolane::options::Options;
-use protolane_io::{AtomicFile, IoError, find_inputs, is_same_file};
+use protolane_io::{AtomicFile, IoError, find_inputs, is_inside};
 use tracing::span::EnteredSpan;
 
 use crate::args::ReportFiles;
@@ -69,8 +69,13 @@ impl Reports {
 fn refuse_if_taken(flag: &str, path: &Path, inputs: &[PathBuf], others: &[&Path]) -> Outcome {
     let inputs = find_inputs(inputs)?;
     let mut taken = inputs.iter().filter_map(|input| input.path.as_deref()).chain(others.iter().copied());
-    if taken.any(|other| is_same_file(path, other)) {
-        return Err(IoError::Usage(format!("{flag} {} is also an input or another output", path.display())).into());
+    // Of the others, only an output can be a folder.
+    if taken.any(|other| is_inside(path, other)) {
+        return Err(IoError::Usage(format!(
+            "{flag} {} is also an input or another output, or is in one",
+            path.display()
+        ))
+        .into());
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ pub(crate) trait Backend: Send + Sync {
     fn wait_for_device(&self) -> Result<()>;
     /// Whether the device can read this host memory directly.
     fn is_pinned(&self, address: *const u8) -> bool;
-    /// Host memory that is pinned for all devices, and is never freed.
+    /// Initialized host memory that is pinned for every device, and is never freed.
     fn pin(&self, bytes: usize) -> Result<*mut u8>;
     /// The pinned blocks of this device.
     fn staging(&self) -> &'static Staging;

@@ -34,11 +34,8 @@ impl Staging {
             ring.pinned += 1;
             drop(ring);
             let start = backend.pin(BLOCK_BYTES)?;
-            // SAFETY: the memory is new, has this size and is never freed. It is initialized before it is lent.
-            return Ok(unsafe {
-                start.write_bytes(0, BLOCK_BYTES);
-                std::slice::from_raw_parts_mut(start, BLOCK_BYTES)
-            });
+            // SAFETY: the memory is new and initialized, has this size and is never freed.
+            return Ok(unsafe { std::slice::from_raw_parts_mut(start, BLOCK_BYTES) });
         };
         drop(ring);
         if let Some(last_copy) = last_copy.filter(|_| free.is_none()) {

@@ -1,6 +1,6 @@
 //! Copies between host and device memory.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
 
 use arrow_buffer::{Buffer, MutableBuffer};
 use bytemuck::Pod;
@@ -11,8 +11,8 @@ use crate::{DeviceBuffer, DeviceError, Result, Stream};
 
 /// The driver queues an upload of this size from pageable memory without blocking.
 const SMALL_UPLOAD: usize = 64 << 10;
-/// How many blocks are passed on at a time, while as many more are on their way.
-const DRAINED_BLOCKS: usize = 8;
+/// How many blocks are on their way to the host at once.
+const DRAINED_BLOCKS: usize = 3;
 
 impl Stream {
     /// A device copy of `values`.
@@ -112,43 +112,34 @@ impl Stream {
         Ok(bytemuck::pod_collect_to_vec(&self.download_all([buffer])?[0]))
     }
 
-    /// Gives all of `from` to `take`, in order and a few pieces at a time, straight from pinned memory.
+    /// Gives all of `from` to `take`, in order and a piece at a time, straight from pinned memory.
     pub fn drain<E: From<DeviceError>>(
         &self,
         from: &DeviceBuffer,
-        mut take: impl FnMut(&[&[u8]]) -> std::result::Result<(), E>,
+        mut take: impl FnMut(&[u8]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let staging = self.backend.staging();
-        let mut starts = (0..from.len()).step_by(BLOCK_BYTES);
-        let mut queue_some = || {
-            let blocks = starts.by_ref().take(DRAINED_BLOCKS).map(|at| {
+        let (mut starts, mut arriving) = ((0..from.len()).step_by(BLOCK_BYTES), VecDeque::new());
+        self.count_wait();
+        loop {
+            for at in starts.by_ref().take(DRAINED_BLOCKS - arriving.len()) {
                 let (block, len) = (staging.take(&*self.backend, || {})?, BLOCK_BYTES.min(from.len() - at));
                 // SAFETY: both sides have this length. The block is read or lent after the event, and on an error never.
                 unsafe { self.backend.download(block.as_mut_ptr(), from.address() + at as u64, len) }?;
-                Ok((block, len))
-            });
-            Ok::<_, DeviceError>((blocks.collect::<Result<Vec<_>>>()?, self.record()?))
-        };
-        self.count_wait();
-        let (mut next, mut outcome) = (Some(queue_some()?), Ok(()));
-        while let Some((blocks, arrival)) = next.take().filter(|next| !next.0.is_empty()) {
-            next = outcome.is_ok().then(&mut queue_some).transpose()?;
+                arriving.push_back((block, len, self.record()?));
+            }
+            let Some((block, len, arrival)) = arriving.pop_front() else { return Ok(()) };
             arrival.wait()?;
-            outcome =
-                outcome.and_then(|()| take(&blocks.iter().map(|(block, len)| &block[..*len]).collect::<Vec<_>>()));
-            blocks.into_iter().for_each(|(block, _)| staging.put(block, None));
+            let outcome = take(&block[..len]);
+            staging.put(block, None);
+            if outcome.is_err() {
+                // The caller may free `from`, which belongs to another queue.
+                self.wait()?;
+                for (block, ..) in arriving {
+                    staging.put(block, None);
+                }
+                return outcome;
+            }
         }
-        outcome
-    }
-
-    /// A copy of `bytes` in pinned host memory, which is kept until the process ends.
-    pub fn pinned_copy(&self, bytes: &[u8]) -> Result<Buffer> {
-        let start = std::ptr::NonNull::new(self.backend.pin(bytes.len().max(1))?);
-        let start = start.ok_or(DeviceError::no_room_for(bytes.len()))?;
-        // SAFETY: the memory is new, has this size, and is never freed.
-        Ok(unsafe {
-            start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            Buffer::from_custom_allocation(start, bytes.len(), Arc::new(()))
-        })
     }
 }

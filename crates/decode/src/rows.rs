@@ -139,6 +139,14 @@ impl HostRows {
         Some((&self.buffer()?[extent.clone()], extent.start, places))
     }
 
+    /// The size of each row, up to 4 GiB.
+    pub fn sizes(&self) -> ScalarBuffer<u32> {
+        match &self.layout {
+            Layout::Spans(_, _, sizes) if self.nulls.is_none() => sizes.inner().clone().into(),
+            _ => (0..self.len).map(|row| self.get(row).map_or(0, |bytes| bytes.len() as u32)).collect(),
+        }
+    }
+
     /// The total size of `rows`.
     pub fn bytes_in(&self, rows: Range<usize>) -> usize {
         match &self.layout {

@@ -2,11 +2,11 @@
 
 use std::io::{self, BufWriter, ErrorKind, IoSlice, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use tempfile::NamedTempFile;
 
-use crate::{IoError, Result};
+use crate::{IoError, Result, lock};
 
 /// A file that is written beside its destination, and removed if it is dropped before [`Self::commit`].
 #[derive(Debug)]
@@ -18,40 +18,60 @@ pub struct AtomicFile {
     _listed: Listed,
 }
 
-/// Keeps a file's name among the partial ones.
-#[derive(Debug)]
-struct Listed(PathBuf);
+/// The files and folders that are being written.
+static PARTIAL: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-fn partial_files() -> MutexGuard<'static, Vec<PathBuf>> {
-    static ALL: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-    ALL.lock().unwrap_or_else(PoisonError::into_inner)
+/// Keeps a name among the partial ones.
+#[derive(Debug)]
+pub(crate) struct Listed(PathBuf);
+
+impl Listed {
+    pub fn new(path: &Path) -> Self {
+        lock(&PARTIAL).push(path.to_owned());
+        Self(path.to_owned())
+    }
 }
 
 impl Drop for Listed {
     fn drop(&mut self) {
-        partial_files().retain(|other| *other != self.0);
+        lock(&PARTIAL).retain(|other| *other != self.0);
     }
 }
 
-/// Removes all files that are being written, for a process that is about to end without unwinding.
+/// Removes all files and folders that are being written, for a process that is about to end without unwinding.
 pub fn remove_partial_files() {
-    partial_files().iter().for_each(|path| drop(std::fs::remove_file(path)));
+    for path in lock(&PARTIAL).iter() {
+        let _ = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+    }
+}
+
+pub(crate) fn partial_name() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".protolane-").suffix(".partial");
+    builder
 }
 
 fn exists(path: &Path) -> IoError {
-    IoError::Usage(format!("{} exists; --force replaces it", path.display()))
+    IoError::Usage(format!("{} exists; `.force()` replaces it", path.display()))
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Whether two paths lead to one place, whether or not a file is there yet.
+/// Where a path leads, whether or not a file is there yet.
+fn resolve(path: &Path) -> Option<PathBuf> {
+    path.canonicalize().ok().or_else(|| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?)))
+}
+
+/// Whether two paths lead to one place.
 pub fn is_same_file(first: &Path, second: &Path) -> bool {
-    let resolve = |path: &Path| {
-        path.canonicalize().ok().or_else(|| Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?)))
-    };
     resolve(first).is_some_and(|first| Some(first) == resolve(second))
+}
+
+/// Whether `path` leads to `folder`, or to a place in it.
+pub fn is_inside(path: &Path, folder: &Path) -> bool {
+    resolve(folder).is_some_and(|folder| resolve(path).is_some_and(|path| path.starts_with(folder)))
 }
 
 impl AtomicFile {
@@ -64,18 +84,17 @@ impl AtomicFile {
             Ok(_) if !replace => return Err(exists(path)),
             _ => {}
         }
-        let mut builder = tempfile::Builder::new();
+        let mut builder = partial_name();
         #[cfg(unix)]
         builder.permissions(
             path.metadata().map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |old| old.permissions()),
         );
         // Through a link, the file that it points to is replaced.
         let path = if path.is_symlink() { path.canonicalize().unwrap_or(path.to_owned()) } else { path.to_owned() };
-        let file = builder.prefix(".protolane-").suffix(".partial").tempfile_in(folder_of(&path));
+        let file = builder.tempfile_in(folder_of(&path));
         let file = file
             .map_err(|error| IoError::file(path.display(), format!("cannot write in its folder: {}", error.kind())))?;
-        let _listed = Listed(file.path().to_owned());
-        partial_files().push(_listed.0.clone());
+        let _listed = Listed::new(file.path());
         Ok(Self { writer: BufWriter::with_capacity(1 << 16, file), path, replace, written: 0, _listed })
     }
 

@@ -24,6 +24,8 @@ pub enum Framing {
     TfRecord,
 }
 
+const CHECKSUM_BYTES: usize = 4;
+
 /// From the framing that random bytes are least likely to fit.
 const NAMES: [(Framing, &str); 6] = [
     (Framing::TfRecord, "tfrecord"),
@@ -59,11 +61,12 @@ pub fn write_record(framing: Framing, record: &[u8], out: &mut impl std::io::Wri
     match framing {
         Framing::Single => {}
         Framing::Delimited => {
-            let size = (length | 1).ilog2() as usize / 7 + 1;
-            out.write_all(
-                &std::array::from_fn::<_, 5, _>(|at| (length >> (7 * at)) as u8 & 0x7f | u8::from(at + 1 < size) << 7)
-                    [..size],
-            )?
+            let mut rest = length;
+            while rest >= 0x80 {
+                out.write_all(&[rest as u8 | 0x80])?;
+                rest >>= 7;
+            }
+            out.write_all(&[rest as u8])?
         }
         Framing::U32Be => out.write_all(&length.to_be_bytes())?,
         Framing::U32Le => out.write_all(&length.to_le_bytes())?,
@@ -92,12 +95,18 @@ impl Frame {
         let end = self.header + self.length as usize;
         (self.header..end, end + self.trailer)
     }
+}
 
-    /// Whether the record in the `whole` frame has the checksum that follows it, if one does.
-    pub fn is_intact(&self, whole: &[u8]) -> bool {
-        let (record, end) = self.extent();
-        self.trailer == 0 || whole[record.end..end] == masked_crc(&whole[record])
+impl Framing {
+    /// How many bytes of a frame follow its record.
+    pub(crate) fn trailer_bytes(self) -> usize {
+        if self == Self::TfRecord { CHECKSUM_BYTES } else { 0 }
     }
+}
+
+/// Whether the TFRecord at this place in `bytes` has the checksum that follows it.
+pub(crate) fn has_right_checksum(bytes: &[u8], record: Range<usize>) -> bool {
+    bytes[record.end..][..CHECKSUM_BYTES] == masked_crc(&bytes[record])
 }
 
 fn masked_crc(bytes: &[u8]) -> [u8; 4] {
@@ -127,7 +136,7 @@ pub(crate) fn read_frame(framing: Framing, bytes: &[u8], is_all: bool) -> Result
         (Framing::TfRecord, _) => {
             match bytes.split_first_chunk::<8>().and_then(|(length, rest)| Some((length, rest.first_chunk::<4>()?))) {
                 Some((length, checksum)) if masked_crc(length) == *checksum => {
-                    Some(Frame { trailer: 4, ..frame(12, u64::from_le_bytes(*length)) })
+                    Some(Frame { trailer: CHECKSUM_BYTES, ..frame(12, u64::from_le_bytes(*length)) })
                 }
                 Some(_) => return Err("the checksum of its length is wrong".into()),
                 None => None,

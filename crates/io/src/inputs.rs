@@ -34,7 +34,10 @@ pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
     for path in paths {
         let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
         if path == Path::new("-") {
-            inputs.push(Input { path: None, size: None });
+            // Inputs are read side by side, and two readers would each get some of its bytes.
+            if inputs.iter().all(|input: &Input| input.path.is_some()) {
+                inputs.push(Input { path: None, size: None });
+            }
         } else if let Some(pattern) = pattern {
             let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
             let matches =
@@ -47,10 +50,9 @@ pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
             // `**` matches a folder and also what is in it.
             matches.sort();
             matches.dedup_by(|inner, outer| inner.starts_with(outer));
-            matches
-                .iter()
-                .filter(|path| !is_marker(path))
-                .try_for_each(|path| add(path, &mut Vec::new(), &mut inputs))?;
+            for path in matches.iter().filter(|path| !is_marker(path)) {
+                add(path, &mut Vec::new(), &mut inputs)?;
+            }
         } else {
             add(path, &mut Vec::new(), &mut inputs)?;
         }
@@ -75,10 +77,9 @@ fn add(path: &Path, above: &mut Vec<PathBuf>, inputs: &mut Vec<Input>) -> Result
     entries.sort();
     above.push(real_path);
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    entries
-        .iter()
-        .filter(|entry| !is_marker(entry) && !is_hidden(entry))
-        .try_for_each(|entry| add(entry, above, inputs))?;
+    for entry in entries.iter().filter(|entry| !is_marker(entry) && !is_hidden(entry)) {
+        add(entry, above, inputs)?;
+    }
     above.pop();
     Ok(())
 }

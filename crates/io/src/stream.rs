@@ -1,13 +1,16 @@
 //! Opens an input as a stream of decompressed bytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{Framing, Input, IoError, Result};
+use crate::pipe::{Patient, Pipe};
+use crate::{Framing, Input, IoError, Result, StopFlag};
 
 const HEAD_BYTES: usize = 64 << 10;
+/// A pipe may be slow to fill a whole head. This much tells any format.
+const PIPE_HEAD_BYTES: usize = 8;
 
 pub(crate) type Bytes = Box<dyn Read + Send>;
 
@@ -15,7 +18,7 @@ pub(crate) type Bytes = Box<dyn Read + Send>;
 #[derive(Debug)]
 pub struct Head {
     /// How messages refer to the input.
-    pub name: String,
+    pub name: Arc<str>,
     /// Its first bytes, decompressed.
     pub bytes: Vec<u8>,
     /// Whether those are all that it has.
@@ -34,14 +37,15 @@ impl Progress {
         self.0.load(Relaxed)
     }
 
-    pub(crate) fn add(&self, bytes: u64) {
+    /// Counts some more.
+    pub fn add(&self, bytes: u64) {
         self.0.fetch_add(bytes, Relaxed);
     }
 }
 
-struct Counted(Bytes, Progress);
+pub(crate) struct Counted<R>(pub R, pub Progress);
 
-impl Read for Counted {
+impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|&count| self.1.add(count as u64))
     }
@@ -56,7 +60,7 @@ impl Read for Failed {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codec {
     Gzip,
     Zstd,
@@ -98,58 +102,85 @@ pub(crate) fn needs_larger_window(error: &io::Error) -> bool {
 }
 
 /// An opened input.
-pub(crate) struct Opened {
+pub struct Opened {
+    /// Its name and first bytes.
     pub head: Arc<Head>,
-    /// All of its bytes, the head included.
-    pub bytes: Bytes,
-    pub is_compressed: bool,
+    /// All of its bytes, the head included. A read from a pipe may fail with [`ErrorKind::WouldBlock`].
+    pub(crate) bytes: Bytes,
+    pub(crate) codec: Option<Codec>,
+    /// The most that the decompressor keeps of what it has given, by the first zstd frame's header.
+    pub(crate) window_bytes: u64,
 }
 
-pub(crate) fn open(
+impl Opened {
+    /// Whether its bytes are not those that are stored.
+    pub fn is_compressed(&self) -> bool {
+        self.codec.is_some()
+    }
+
+    /// All of its bytes. A read waits for a pipe until `stop` is raised.
+    pub fn into_reader(self, stop: &StopFlag) -> impl Read + Send + use<> {
+        Patient(self.bytes, stop.clone())
+    }
+}
+
+/// Reads the head of an input, and tells its compression from that. `framing` is `None` for a table.
+pub fn open(
     input: &Input,
     framing: Option<Framing>,
-    progress: &Progress,
     memory: Option<usize>,
+    progress: &Progress,
+    stop: &StopFlag,
 ) -> Result<Opened> {
     let failed = |error| IoError::file(input.name(), error);
-    let stored: Bytes = match &input.path {
-        Some(path) => Box::new(File::open(path).map_err(failed)?),
-        None => Box::new(io::stdin()),
+    let stored: Bytes = match (&input.path, input.size) {
+        (Some(path), Some(_)) => Box::new(Counted(File::open(path).map_err(failed)?, progress.clone())),
+        (path, _) => Box::new(Counted(Pipe::open(path.as_deref()).map_err(failed)?, progress.clone())),
     };
-    // A pipe may be slow to fill a whole head.
-    let least = if input.size.is_some() { HEAD_BYTES } else { 8 };
-    let (mut first, mut is_whole, mut bytes) = read_ahead(Box::new(Counted(stored, progress.clone())), least);
+    let is_enough = |first: &[u8], has_paused: bool| match input.size {
+        Some(_) => first.len() == HEAD_BYTES,
+        None => first.len() >= PIPE_HEAD_BYTES || has_paused && framing.is_some() && is_plainly_records(first),
+    };
+    let (mut first, mut is_whole, mut bytes) = read_ahead(stored, is_enough, stop);
     // Records can start with a magic number by chance. Then they do not go on as compressed data does.
     let is_named_so = ["gz", "gzip", "zst", "zstd"].iter().any(|extension| input.has_extension(extension));
-    let starts_well = |codec: &Codec| {
-        let trial = codec.reader(&first[..], None).and_then(|mut reader| reader.read(&mut [0]));
-        trial.map_or_else(|error| error.kind() == io::ErrorKind::UnexpectedEof, |_| true)
+    let starts_well = |codec: &Codec| match codec.reader(&first[..], None).and_then(|mut trial| trial.read(&mut [0])) {
+        Ok(_) => true,
+        Err(error) => error.kind() == ErrorKind::UnexpectedEof,
     };
     let codec = Codec::by_magic(&first).filter(|codec| is_named_so || starts_well(codec));
+    let window_bytes = crate::records::zstd_window_bytes(&first);
     if let Some(codec) = codec {
-        (first, is_whole, bytes) = read_ahead(codec.reader(bytes, memory).map_err(failed)?, least);
+        (first, is_whole, bytes) = read_ahead(codec.reader(bytes, memory).map_err(failed)?, is_enough, stop);
     }
-    Ok(Opened {
-        head: Arc::new(Head { name: input.name(), bytes: first, is_whole, framing }),
-        bytes,
-        is_compressed: codec.is_some(),
-    })
+    let head = Arc::new(Head { name: input.name().into(), bytes: first, is_whole, framing });
+    Ok(Opened { head, bytes, codec, window_bytes })
 }
 
-/// At least `least` first bytes, whether they are all, and the stream from its start.
-fn read_ahead(mut stream: Bytes, least: usize) -> (Vec<u8>, bool, Bytes) {
+/// Whether no more bytes are needed to tell these from a compressed file, a table, or big-endian lengths.
+fn is_plainly_records(first: &[u8]) -> bool {
+    const OTHER_STARTS: [&[u8]; 6] = [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"PAR1", b"ARROW1", &[0xff; 4], &[0]];
+    let could_start = |first: &[u8], start: &[u8]| first.iter().zip(start).all(|(own, other)| own == other);
+    let could_be_skippable_frame = matches!(first, [0x50..=0x5f, rest @ ..] if could_start(rest, b"\x2a\x4d\x18"));
+    !could_be_skippable_frame && !OTHER_STARTS.iter().any(|start| could_start(first, start))
+}
+
+/// The first bytes, whether they are all, and the stream from its start.
+fn read_ahead(mut stream: Bytes, is_enough: impl Fn(&[u8], bool) -> bool, stop: &StopFlag) -> (Vec<u8>, bool, Bytes) {
     let (mut first, mut filled) = (vec![0; HEAD_BYTES], 0);
     let (rest, is_whole): (Bytes, bool) = loop {
+        let mut has_paused = false;
         match stream.read(&mut first[filled..]) {
             Ok(0) => break (Box::new(io::empty()), true),
             Ok(count) => filled += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => has_paused = true,
             Err(error) => break (Box::new(Failed(Some(error))), false),
         }
-        if filled >= least {
+        if is_enough(&first[..filled], has_paused) || has_paused && stop.is_raised() {
             break (stream, false);
         }
     };
-    let first = first[..filled].to_vec();
+    first.truncate(filled);
     (first.clone(), is_whole, Box::new(Cursor::new(first).chain(rest)))
 }

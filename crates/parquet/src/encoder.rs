@@ -1,209 +1,251 @@
 //! Sends each column to the encoder for its type and device.
+//!
+//! Each step takes the stream to work on, or `None` for the CPU, and has finished its device work when it returns. So any
+//! thread and stream may do the next.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, make_array};
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_schema::{DataType, Fields, Schema, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory};
+use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::properties::WriterPropertiesPtr;
+use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
-use protolane_cuda::{DeviceArray, Stream};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescPtr, SchemaDescriptor};
+use protolane_cuda::{DeviceArray, DeviceBuffer, Stream};
 use rayon::prelude::*;
 
-use crate::gpu::{DeviceViews, FRAGMENT_BYTES, GpuEncoder, OnDevice};
-use crate::layout::{Cuts, Part};
+use crate::gpu::{DeviceViews, FRAGMENT_BYTES, GpuEncoder};
+use crate::layout::Part;
 use crate::metadata::describe;
 use crate::page::CPU_FRAGMENT_BYTES;
-use crate::tree::{Route, Tree};
-use crate::{Codec, Result, Settings, WriteError, cpu, foreign, index};
+use crate::tree::{Route, Tree, portable_field};
+use crate::{Codec, Column, Result, RowGroup, Settings, WriteError, cpu, foreign, index};
 
-/// A top-level column of a batch.
-#[derive(Clone, Debug)]
-pub enum Column {
-    /// In host memory.
-    Host(ArrayRef),
-    /// In device memory, and ready in the order of this stream.
-    Device(DeviceArray, Stream),
-}
+/// What our footers say of their writer, before its version.
+pub const CREATED_BY: &str = "protolane version ";
 
-impl Column {
-    pub(crate) fn shape(&self) -> (&DataType, usize) {
-        match self {
-            Self::Host(array) => (array.data_type(), array.len()),
-            Self::Device(array, _) => (&array.data_type, array.len),
-        }
-    }
-
-    /// The columns of a struct, without its own validity.
-    pub fn into_children(self) -> Vec<Self> {
-        match self {
-            Self::Host(rows) => {
-                rows.as_struct_opt().into_iter().flat_map(|rows| rows.columns()).cloned().map(Self::Host).collect()
-            }
-            Self::Device(rows, stream) => {
-                let within =
-                    |child: DeviceArray| DeviceArray { offset: child.offset + rows.offset, len: rows.len, ..child };
-                rows.children.into_iter().map(|child| Self::Device(within(child), stream.clone())).collect()
-            }
-        }
-    }
-
-    fn on_host(&self) -> Result<ArrayRef> {
-        match self {
-            Self::Host(array) => Ok(array.clone()),
-            Self::Device(array, stream) => Ok(make_array(array.download(stream)?)),
-        }
-    }
-
-    /// The column in host memory, cast to a type that holds the same values.
-    pub fn on_host_as(&self, data_type: &DataType) -> Result<ArrayRef> {
-        let array = self.on_host()?;
-        Ok(if array.data_type() == data_type { array } else { arrow_cast::cast(&array, data_type)? })
-    }
-
-    /// The column in the type of the file's `field`, which differs only in units of time and widths of keys.
-    pub(crate) fn in_portable_type(&self, field: &Field) -> Result<Self> {
-        let original = self.on_host()?;
-        let converted = arrow_cast::cast(&original, field.data_type())?;
-        if *arrow_cast::cast(&converted, original.data_type())? != *original {
-            return Err(WriteError::Unsupported(format!(
-                "column `{}` has a value that Parquet's {} cannot hold",
-                field.name(),
-                field.data_type()
-            )));
-        }
-        Ok(Self::Host(converted))
-    }
-}
-
-/// A batch as an encoder reads it. One of the two kinds of views is there.
-pub struct Batch {
-    host: Vec<cpu::View>,
-    device: Option<DeviceViews>,
+/// Some rows as an encoder reads them.
+pub struct Prepared {
+    native: Views,
     foreign: Vec<ArrayRef>,
+    pub(crate) rows: usize,
+    /// Its [`Encoder::positions`] before the first row and after the last.
+    pub(crate) extent: std::ops::Range<u64>,
 }
 
-/// The rows of a row group, and where they are cut.
-pub struct Group {
-    pub parts: Vec<Part<Arc<Batch>>>,
-    pub cuts: Cuts,
-    pub weight: u64,
+enum Views {
+    Host(Vec<cpu::View>),
+    /// With the stream that it was prepared on.
+    Device(DeviceViews, Stream),
+}
+
+impl Prepared {
+    /// The ordinal of the GPU that has it, if one does.
+    pub fn gpu(&self) -> Option<usize> {
+        match &self.native {
+            Views::Host(_) => None,
+            Views::Device(_, stream) => Some(stream.device()),
+        }
+    }
+
+    /// The weight of its rows, which is about their size in plain pages.
+    pub fn weight(&self) -> u64 {
+        self.extent.end - self.extent.start
+    }
+
+    /// Empty if it is on a GPU.
+    fn host_views(&self) -> &[cpu::View] {
+        match &self.native {
+            Views::Host(views) => views,
+            Views::Device(..) => &[],
+        }
+    }
+
+    fn device_views(&self) -> Option<&DeviceViews> {
+        match &self.native {
+            Views::Host(_) => None,
+            Views::Device(views, _) => Some(views),
+        }
+    }
 }
 
 /// An encoded row group.
 pub struct Encoded {
     /// For each native leaf: its bytes, its metadata, and its record in the decode index.
-    pub native: Vec<(Vec<Bytes>, ColumnCloseResult, Vec<u8>)>,
-    /// In place of those bytes: all of them, end to end.
-    pub on_device: Option<OnDevice>,
+    pub(crate) native: Vec<(Vec<Bytes>, ColumnCloseResult, Vec<u8>)>,
+    /// In place of those bytes: all of them, end to end, and the stream that made them.
+    pub(crate) on_device: Option<(DeviceBuffer, Stream)>,
     /// The leaves of each foreign column.
-    pub foreign: Vec<Vec<ArrowColumnChunk>>,
+    pub(crate) foreign: Vec<Vec<ArrowColumnChunk>>,
     /// What the decode index has ahead of those records.
-    pub index: Vec<u8>,
+    pub(crate) index: Vec<u8>,
 }
 
-#[derive(Clone)]
+impl Encoded {
+    /// The ordinal of the GPU that has its pages, if one does.
+    pub fn gpu(&self) -> Option<usize> {
+        self.on_device.as_ref().map(|(_, stream)| stream.device())
+    }
+
+    /// The size of its pages.
+    pub fn bytes(&self) -> u64 {
+        let native = self.native.iter().map(|leaf| leaf.1.bytes_written);
+        native.chain(self.foreign.iter().flatten().map(|leaf| leaf.close().bytes_written)).sum()
+    }
+}
+
+/// Encodes the row groups of one schema, on any thread and device.
 pub struct Encoder {
-    pub schema: SchemaRef,
-    pub settings: Settings,
-    pub tree: Arc<Tree>,
-    pub gpu: Option<GpuEncoder>,
-    foreign: Arc<ArrowRowGroupWriterFactory>,
+    /// The columns as they are given, and as the file has them.
+    given: Fields,
+    schema: SchemaRef,
+    pub(crate) settings: Settings,
+    pub(crate) tree: Arc<Tree>,
+    pub(crate) leaves: SchemaDescPtr,
+    pub(crate) properties: WriterPropertiesPtr,
+    /// One for each GPU that has been used.
+    gpus: Mutex<Vec<GpuEncoder>>,
+    foreign: ArrowRowGroupWriterFactory,
     /// For each top-level column, how many leaves it has.
-    pub leaf_counts: Vec<usize>,
+    pub(crate) leaf_counts: Vec<usize>,
     native_leaves: Vec<ColumnDescPtr>,
 }
 
 impl Encoder {
-    /// An encoder on the CPU.
-    pub fn new(
-        leaves: &SchemaDescriptor,
-        properties: WriterPropertiesPtr,
-        schema: SchemaRef,
-        settings: Settings,
-    ) -> Result<Self> {
+    /// Fails if Parquet cannot hold `schema`.
+    pub fn new(schema: &Schema, settings: Settings) -> Result<Self> {
+        if settings.group_rows == 0 || settings.page_rows == 0 {
+            return Err(WriteError::Unsupported("row groups and pages need at least one row".into()));
+        }
+        let (given, fields) = (schema.fields().clone(), schema.fields().iter().map(portable_field).collect::<Fields>());
+        let schema = index::without_pointer(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        let leaves = Arc::new(parquet_schema(&schema)?);
+        let mut properties = WriterProperties::builder()
+            .set_created_by(format!("{CREATED_BY}{}", env!("CARGO_PKG_VERSION")))
+            .set_compression(settings.codec.for_footer())
+            .set_data_page_row_count_limit(settings.page_rows)
+            .set_write_batch_size(settings.page_rows.min(1000))
+            .build();
+        add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
+        let properties = Arc::new(properties);
+
         let tree = Arc::new(Tree::new(schema.fields()));
         let (mut leaf_counts, mut native_leaves) = (vec![0; tree.routes.len()], Vec::new());
         for (index, leaf) in leaves.columns().iter().enumerate() {
             let column = leaves.get_column_root_idx(index);
             leaf_counts[column] += 1;
-            native_leaves.extend(matches!(tree.routes[column], Route::Native(_)).then(|| leaf.clone()));
+            if let Route::Native(_) = tree.routes[column] {
+                native_leaves.push(leaf.clone());
+            }
         }
-        let file = SerializedFileWriter::new(std::io::sink(), leaves.root_schema_ptr(), properties)?;
-        let foreign = Arc::new(ArrowRowGroupWriterFactory::try_new(&file, schema.clone())?);
-        Ok(Self { schema, settings, tree, gpu: None, foreign, leaf_counts, native_leaves })
+        let file = SerializedFileWriter::new(std::io::sink(), leaves.root_schema_ptr(), properties.clone())?;
+        let foreign = ArrowRowGroupWriterFactory::try_new(&file, schema.clone())?;
+        let gpus = Mutex::default();
+        Ok(Self { given, schema, settings, tree, leaves, properties, gpus, foreign, leaf_counts, native_leaves })
     }
 
-    /// The same encoder on the device of `stream`, or else on the CPU.
-    pub fn on(&self, stream: Option<&Stream>) -> Result<Self> {
-        let gpu = stream.map(|stream| GpuEncoder::new(self.tree.clone(), stream)).transpose()?;
-        Ok(Self { gpu, settings: Settings { stream: stream.cloned(), ..self.settings.clone() }, ..self.clone() })
+    /// How many column chunks a row group has.
+    pub fn leaf_count(&self) -> usize {
+        self.leaves.num_columns()
     }
 
-    /// A batch of this encoder's, as one on the CPU reads it.
-    pub fn to_host(&self, batch: &Arc<Batch>) -> Result<Arc<Batch>> {
-        let (Some(gpu), Some(views)) = (&self.gpu, &batch.device) else { return Ok(batch.clone()) };
-        let arrays = views.columns.iter().map(|column| Ok(make_array(column.download(&gpu.stream)?)));
-        let host = cpu::views(&arrays.collect::<Result<Vec<_>>>()?);
-        Ok(Arc::new(Batch { host, device: None, foreign: batch.foreign.clone() }))
+    /// About the host memory that describes an encoded row group.
+    pub fn metadata_bytes(&self) -> usize {
+        const LEAF_BYTES: usize = 2 << 10;
+        self.leaf_count() * LEAF_BYTES
     }
 
-    /// Brings each column to where it is encoded, in its stored type.
-    pub fn prepare(&self, columns: &[Column]) -> Result<Batch> {
-        let routed = || columns.iter().zip(&self.tree.routes);
-        let native = routed().filter_map(
-            |(column, route)| if let Route::Native(stored) = route { Some((column, stored)) } else { None },
-        );
-        let foreign = routed()
-            .filter(|(_, route)| matches!(route, Route::Foreign))
-            .map(|(column, _)| column.on_host())
-            .collect::<Result<_>>()?;
-        let Some(gpu) = &self.gpu else {
-            let arrays = native.map(|(column, stored)| column.on_host_as(stored)).collect::<Result<Vec<_>>>()?;
-            return Ok(Batch { host: cpu::views(&arrays), device: None, foreign });
-        };
-        let on_device = |(column, stored): (&Column, &DataType)| match column {
-            Column::Device(array, stream) if array.data_type == *stored && stream.device() == gpu.stream.device() => {
-                if !stream.is_same_queue(&gpu.stream) {
-                    stream.wait()?;
-                }
-                Ok(array.clone())
+    /// Brings each column to where it is encoded, in its stored type. They must have the schema's types and equal lengths.
+    pub fn prepare(&self, columns: &[Column], stream: Option<&Stream>) -> Result<Prepared> {
+        let rows = columns.first().map_or(0, |column| column.shape().1);
+        if columns.len() != self.given.len()
+            || columns.iter().zip(&self.given).any(|(column, field)| column.shape() != (field.data_type(), rows))
+        {
+            return Err(WriteError::Unsupported("the batch's columns are not those of the file's schema".into()));
+        }
+        let (mut on_host, mut on_device, mut foreign) = (Vec::new(), Vec::new(), Vec::new());
+        for ((column, field), route) in columns.iter().zip(self.schema.fields()).zip(&self.tree.routes) {
+            let converted;
+            let column = if column.shape().0 == field.data_type() {
+                column
+            } else {
+                converted = column.in_portable_type(field)?;
+                &converted
+            };
+            match (route, stream) {
+                (Route::Foreign, _) => foreign.push(column.on_host()?),
+                (Route::Native(stored), None) => on_host.push(column.on_host_as(stored)?),
+                (Route::Native(stored), Some(stream)) => on_device.push(to_device(column, stored, stream)?),
             }
-            _ => Ok(DeviceArray::upload(&gpu.stream, &column.on_host_as(stored)?.to_data())?),
+        }
+        let native = match stream {
+            Some(stream) => Views::Device(self.gpu(stream)?.views(on_device)?, stream.clone()),
+            None => Views::Host(cpu::views(&on_host)),
         };
-        Ok(Batch { host: Vec::new(), device: Some(gpu.views(native.map(on_device).collect::<Result<_>>()?)?), foreign })
+        self.weigh(native, foreign, rows, stream)
     }
 
-    /// For each row of a batch, a number that grows from row to row by the row's weight.
-    pub fn positions(&self, probes: &[(&Batch, usize)]) -> Result<Vec<u64>> {
-        let native = match &self.gpu {
-            Some(gpu) => {
-                gpu.positions(probes.iter().filter_map(|(batch, row)| Some((batch.device.as_ref()?, *row))))?
+    /// The same rows where `stream` is. Between two GPUs they go through the host.
+    pub(crate) fn moved(&self, rows: &Arc<Prepared>, stream: Option<&Stream>) -> Result<Arc<Prepared>> {
+        if rows.gpu() == stream.map(Stream::device) {
+            return Ok(rows.clone());
+        }
+        let Views::Device(views, from) = &rows.native else {
+            return Err(WriteError::Unsupported("rows that were prepared for the CPU cannot go to a GPU".into()));
+        };
+        let columns = views.columns.iter().map(|column| column.download(from));
+        let columns = columns.collect::<protolane_cuda::Result<Vec<_>>>()?;
+        let native = match stream {
+            Some(stream) => {
+                let columns = columns.iter().map(|column| DeviceArray::upload(stream, column));
+                Views::Device(self.gpu(stream)?.views(columns.collect::<protolane_cuda::Result<_>>()?)?, stream.clone())
             }
-            None => probes.iter().map(|(batch, row)| cpu::position(&self.tree, &batch.host, *row)).collect(),
+            None => Views::Host(cpu::views(&columns.into_iter().map(make_array).collect::<Vec<_>>())),
         };
-        Ok(native
-            .into_iter()
-            .zip(probes)
-            .map(|(native, (batch, row))| native + (batch.foreign.len() * row) as u64 * foreign::ROW_WEIGHT)
-            .collect())
+        self.weigh(native, rows.foreign.clone(), rows.rows, stream).map(Arc::new)
     }
 
-    pub fn encode(&self, Group { parts, cuts, .. }: &Group, ordinal: usize) -> Result<Encoded> {
-        let codec = self.settings.codec;
-        let (chunks, on_device) = match &self.gpu {
-            Some(gpu) => {
+    fn weigh(&self, native: Views, foreign: Vec<ArrayRef>, rows: usize, stream: Option<&Stream>) -> Result<Prepared> {
+        let mut prepared = Prepared { native, foreign, rows, extent: 0..0 };
+        let ends = self.positions(&[(&prepared, 0), (&prepared, rows)], stream)?;
+        prepared.extent = ends[0]..ends[1];
+        Ok(prepared)
+    }
+
+    /// For each row of a batch, a number that grows from row to row by the row's weight. All are where `stream` is.
+    pub(crate) fn positions(&self, probes: &[(&Prepared, usize)], stream: Option<&Stream>) -> Result<Vec<u64>> {
+        let mut positions = match stream {
+            Some(stream) => self
+                .gpu(stream)?
+                .positions(probes.iter().filter_map(|(batch, row)| Some((batch.device_views()?, *row))))?,
+            None => probes.iter().map(|(batch, row)| cpu::position(&self.tree, batch.host_views(), *row)).collect(),
+        };
+        for (position, (batch, row)) in positions.iter_mut().zip(probes) {
+            *position += (batch.foreign.len() * row) as u64 * foreign::ROW_WEIGHT;
+        }
+        Ok(positions)
+    }
+
+    /// Encodes a row group. Only the CPU takes one whose [`RowGroup::gpu`] is `None`.
+    pub fn encode(&self, group: &RowGroup, stream: Option<&Stream>) -> Result<Encoded> {
+        let (codec, cuts, mut parts) = (self.settings.codec, &group.cuts, Vec::new());
+        for part in &group.parts {
+            parts.push(Part { batch: self.moved(&part.batch, stream)?, rows: part.rows.clone() });
+        }
+        let (chunks, on_device) = match stream {
+            Some(stream) => {
                 let parts = parts
                     .iter()
-                    .filter_map(|part| Some(Part { batch: part.batch.device.as_ref()?, rows: part.rows.clone() }));
-                gpu.encode(&parts.collect::<Vec<_>>(), cuts, codec, self.has_foreign())?
+                    .filter_map(|part| Some(Part { batch: part.batch.device_views()?, rows: part.rows.clone() }));
+                let (chunks, bytes) =
+                    self.gpu(stream)?.encode(&parts.collect::<Vec<_>>(), cuts, codec, self.has_foreign())?;
+                (chunks, bytes.map(|bytes| (bytes, stream.clone())))
             }
             None => {
-                let parts = parts.iter().map(|part| Part { batch: &part.batch.host[..], rows: part.rows.clone() });
+                let parts = parts.iter().map(|part| Part { batch: part.batch.host_views(), rows: part.rows.clone() });
                 (cpu::encode(&self.tree, &parts.collect::<Vec<_>>(), cuts, codec)?, None)
             }
         };
@@ -213,7 +255,7 @@ impl Encoder {
             let record = index::chunk_record(&chunk, physical, cuts);
             Ok((chunk.pages.into_iter().flat_map(|page| page.bytes).collect(), described, record))
         });
-        let fragment_bytes = match (codec, &self.gpu) {
+        let fragment_bytes = match (codec, stream) {
             (Codec::Snappy, Some(_)) => FRAGMENT_BYTES as usize,
             (Codec::Snappy, None) => CPU_FRAGMENT_BYTES,
             _ => 0,
@@ -221,20 +263,31 @@ impl Encoder {
         Ok(Encoded {
             native: native.collect::<Result<_>>()?,
             on_device,
-            foreign: self.encode_foreign(parts, ordinal)?,
+            foreign: self.encode_foreign(&parts)?,
             index: index::group_record(cuts, fragment_bytes),
         })
+    }
+
+    fn gpu(&self, stream: &Stream) -> Result<GpuEncoder> {
+        let mut gpus = self.gpus.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = gpus.iter().find(|known| known.stream.device() == stream.device()) {
+            return Ok(known.on(stream));
+        }
+        let new = GpuEncoder::new(self.tree.clone(), stream)?;
+        gpus.push(new.clone());
+        Ok(new)
     }
 
     fn has_foreign(&self) -> bool {
         self.tree.roots.len() < self.tree.routes.len()
     }
 
-    fn encode_foreign(&self, parts: &[Part<Arc<Batch>>], ordinal: usize) -> Result<Vec<Vec<ArrowColumnChunk>>> {
+    fn encode_foreign(&self, parts: &[Part<Arc<Prepared>>]) -> Result<Vec<Vec<ArrowColumnChunk>>> {
         if !self.has_foreign() {
             return Ok(Vec::new());
         }
-        let mut writers = self.foreign.create_column_writers(ordinal)?.into_iter();
+        // The row group's ordinal matters only to encryption.
+        let mut writers = self.foreign.create_column_writers(0)?.into_iter();
         let columns = self
             .schema
             .fields()
@@ -252,5 +305,41 @@ impl Encoder {
             foreign::encode(field, &arrays, writers)
         };
         columns.into_par_iter().enumerate().map(encode).collect()
+    }
+}
+
+fn to_device(column: &Column, stored: &DataType, stream: &Stream) -> Result<DeviceArray> {
+    match column {
+        Column::Device(array, own) if array.data_type == *stored && own.device() == stream.device() => {
+            if !own.is_same_queue(stream) {
+                own.wait()?;
+            }
+            Ok(array.clone())
+        }
+        _ => Ok(DeviceArray::upload(stream, &column.on_host_as(stored)?.to_data())?),
+    }
+}
+
+fn parquet_schema(schema: &SchemaRef) -> Result<SchemaDescriptor> {
+    fn is_writable(data_type: &DataType) -> bool {
+        match data_type {
+            DataType::Union(..) => false,
+            DataType::Struct(fields) => !fields.is_empty() && fields.iter().all(|field| is_writable(field.data_type())),
+            DataType::List(item)
+            | DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _)
+            | DataType::Map(item, _) => is_writable(item.data_type()),
+            _ => true,
+        }
+    }
+    match schema.fields().iter().find(|field| !is_writable(field.data_type())) {
+        Some(field) => Err(WriteError::Unsupported(format!(
+            "column `{}` has a union or an empty struct, which Parquet cannot hold",
+            field.name()
+        ))),
+        None if schema.fields().is_empty() => {
+            Err(WriteError::Unsupported("there are no columns, and Parquet needs one".into()))
+        }
+        None => Ok(ArrowSchemaConverter::new().convert(schema)?),
     }
 }

@@ -1,12 +1,12 @@
 //! Lays encoded row groups end to end, and closes the file.
 
 use std::io::{self, IoSlice, Write};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterPropertiesPtr;
 use parquet::file::writer::SerializedRowGroupWriter;
-use parquet::schema::types::SchemaDescPtr;
+use protolane_cuda::Stream;
 
 use crate::encoder::{Encoded, Encoder};
 use crate::footer::{Described, Footer};
@@ -52,46 +52,35 @@ impl<W: Write> Counted<W> {
     }
 }
 
+/// Writes encoded row groups as one file.
 pub struct FileWriter<W> {
     sink: Counted<W>,
+    encoder: Arc<Encoder>,
     footer: Footer,
     /// The records of the decode index so far.
     index: Spool,
     /// A write was left unfinished.
-    pub is_broken: bool,
+    pub(crate) is_broken: bool,
 }
 
 impl<W: Write + Send> FileWriter<W> {
-    /// Past `metadata_bytes`, what the end of the file needs is kept in temporary files.
-    pub fn new(
-        inner: W,
-        leaves: SchemaDescPtr,
-        properties: WriterPropertiesPtr,
-        metadata_bytes: usize,
-    ) -> Result<Self> {
+    /// Starts a file in `inner`, for the row groups of `encoder`.
+    pub fn new(inner: W, encoder: Arc<Encoder>) -> Result<Self> {
         let mut sink = Counted { inner, written: 0 };
         sink.write_all(b"PAR1")?;
-        let (footer, index) = (Footer::new(leaves, properties, metadata_bytes), Spool::new(metadata_bytes));
-        Ok(Self { sink, footer, index, is_broken: false })
+        let metadata_bytes = encoder.settings.metadata_bytes();
+        let footer = Footer::new(encoder.leaves.clone(), encoder.properties.clone(), metadata_bytes);
+        Ok(Self { sink, encoder, footer, index: Spool::new(metadata_bytes), is_broken: false })
     }
 
-    /// How many row groups have been written.
-    pub fn groups(&self) -> usize {
-        self.footer.groups
-    }
-
-    pub fn append(&mut self, encoder: &Encoder, mut encoded: Encoded) -> Result<()> {
-        if encoder.settings.discard {
-            return Ok(());
-        }
+    /// Adds a row group. If its pages are on a GPU, they are fetched through `stream`, which must be on that one.
+    pub fn append(&mut self, mut encoded: Encoded, stream: Option<&Stream>) -> Result<()> {
         self.check()?;
         self.is_broken = true;
-        let start = self.sink.written;
+        let (start, encoder) = (self.sink.written, &*self.encoder);
         let described = if encoded.foreign.is_empty() {
             match encoded.on_device.take() {
-                Some((bytes, stream)) => {
-                    stream.drain(&bytes, |pieces| self.sink.write_pieces(pieces.iter().copied()))?
-                }
+                Some((bytes, own)) => stream.unwrap_or(&own).drain(&bytes, |piece| self.sink.write_pieces([piece]))?,
                 None => {
                     self.sink.write_pieces(encoded.native.iter().flat_map(|leaf| &leaf.0).map(|piece| &piece[..]))?
                 }
@@ -105,18 +94,19 @@ impl<W: Write + Send> FileWriter<W> {
         Ok(())
     }
 
-    pub fn finish(mut self, encoder: &Encoder) -> Result<W> {
+    /// Writes the indexes and the footer, and gives the sink back with the file's size.
+    pub fn finish(mut self) -> Result<(W, u64)> {
         self.check()?;
         let pointer = index::seal(self.index, self.sink.written, &mut self.sink)?;
-        let routes = encoder.tree.routes.iter().zip(&encoder.leaf_counts);
+        let routes = self.encoder.tree.routes.iter().zip(&self.encoder.leaf_counts);
         let is_native: Vec<bool> =
             routes.flat_map(|(route, &leaves)| vec![matches!(route, Route::Native(_)); leaves]).collect();
         self.footer.finish(pointer, &is_native, &mut self.sink)?;
         self.sink.flush()?;
-        Ok(self.sink.inner)
+        Ok((self.sink.inner, self.sink.written))
     }
 
-    pub fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let broken = || ParquetError::General("an earlier write failed, so the file cannot be completed".into());
         if self.is_broken { Err(broken().into()) } else { Ok(()) }
     }
@@ -142,16 +132,21 @@ fn splice(
     let (mut native, mut foreign) = (native.into_iter(), foreign.into_iter());
     for (route, &leaves) in encoder.tree.routes.iter().zip(&encoder.leaf_counts) {
         match route {
-            Route::Native(_) => native.by_ref().take(leaves).try_for_each(|(pieces, chunk, record)| {
-                index.extend(record);
-                match has_foreign {
-                    true => group.append_column(&Bytes::from(pieces.concat()), chunk),
-                    false => group.append_column(&Placeholder, chunk),
+            Route::Native(_) => {
+                for (pieces, chunk, record) in native.by_ref().take(leaves) {
+                    index.extend(record);
+                    if has_foreign {
+                        group.append_column(&Bytes::from(pieces.concat()), chunk)?;
+                    } else {
+                        group.append_column(&Placeholder, chunk)?;
+                    }
                 }
-            })?,
+            }
             Route::Foreign => {
                 index.extend(std::iter::repeat_n(index::UNDESCRIBED, leaves));
-                foreign.next().into_iter().flatten().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?
+                for chunk in foreign.next().unwrap_or_default() {
+                    chunk.append_to_row_group(&mut group)?;
+                }
             }
         }
     }

@@ -4,13 +4,17 @@
 //! `layout` cuts row groups and pages, `choice` picks encodings, `page` writes headers, and `metadata` describes the
 //! result. So uncompressed output is the same to the byte. The `parquet` crate serializes the footer and the standard
 //! indexes, and `index` adds what `read` needs to plan without touching a page.
+//!
+//! Writing has four steps, which a caller may run on different threads: [`Encoder::prepare`], [`Cutter`],
+//! [`Encoder::encode`] and [`FileWriter`]. [`Writer`] runs them one after another.
 
 mod checksum;
 mod choice;
+mod column;
 mod cpu;
+mod cutter;
 mod encoder;
 mod file;
-mod flight;
 mod footer;
 mod foreign;
 mod gpu;
@@ -25,16 +29,21 @@ mod settings;
 mod spool;
 mod thrift;
 mod tree;
-mod waiting;
-mod workers;
 mod writer;
 
-pub use encoder::Column;
+pub use column::Column;
+pub use cutter::{Cutter, RowGroup};
+pub use encoder::{CREATED_BY, Encoded, Encoder, Prepared};
+pub use file::FileWriter;
 pub use page::Codec;
 use protolane_cuda::DeviceError;
 pub use settings::Settings;
-pub use workers::Workers;
 pub use writer::Writer;
+
+/// The kernels that encode pages.
+pub fn writer_programs() -> [&'static protolane_cuda::Program; 2] {
+    [&checksum::PROGRAM, &gpu::PROGRAM]
+}
 
 /// All of this crate's kernels.
 pub fn programs() -> [&'static protolane_cuda::Program; 3] {
@@ -53,6 +62,13 @@ pub enum WriteError {
     /// Device work failed.
     #[error(transparent)]
     Device(#[from] DeviceError),
+}
+
+impl WriteError {
+    /// Whether a GPU had no room.
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::Device(DeviceError::OutOfMemory(_)))
+    }
 }
 
 impl From<arrow_schema::ArrowError> for WriteError {

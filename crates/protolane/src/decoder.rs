@@ -5,42 +5,17 @@ use std::sync::{Arc, OnceLock};
 use arrow_array::{Array, StructArray};
 use arrow_schema::Fields;
 use protolane_codegen::{Backend, Settings};
+use protolane_cuda::Stream;
 use protolane_decode::cpu::{Compile, CpuDecoder};
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
 use protolane_decode::{HostRows, reference};
 use protolane_plan::{BadRows, Options, Plan};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::batches::Batcher;
+use crate::batcher::Batcher;
 use crate::error::Public;
-use crate::memory::MemoryLimit;
+use crate::scan::Purpose;
 use crate::{BadRow, Batches, DecoderBuilder, Device, Engine, Error, Gpu, GpuArray, OnError, Result, Schema};
-
-/// How many batches each thread is given at a time.
-const BATCHES_PER_THREAD: usize = 4;
-
-/// What is done with rows from the host.
-#[derive(Clone, Copy)]
-pub(crate) enum Job {
-    /// Their columns come back to the host.
-    Decode,
-    /// Their columns go on to the Parquet writer.
-    Convert,
-}
-
-impl Job {
-    /// Whether a GPU is faster, start-up included, when each thread would have this much to do.
-    pub fn repays_gpu(self, bytes_per_thread: u64) -> bool {
-        let least: u64 = match self {
-            Self::Decode => 1 << 30,
-            Self::Convert => 96 << 20,
-        };
-        // Compiling the kernels takes about this many times as long as starting.
-        const COMPILING: u64 = 32;
-        bytes_per_thread > least * COMPILING
-            || bytes_per_thread > least && protolane_cuda::has_cached_kernels(&[&protolane_decode::gpu::PROGRAM])
-    }
-}
 
 /// Serialized messages, one to a row: a binary, large binary or binary view array, or a list of bytes.
 #[derive(Clone, Copy, Debug)]
@@ -78,12 +53,9 @@ pub struct Decoder(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub plan: Arc<Plan>,
     pub cpu: CpuDecoder,
-    /// How many batches the CPU decodes side by side.
-    pub batches_at_once: usize,
-    /// `None` for the global pool.
-    pub pool: Option<Arc<ThreadPool>>,
     options: DecoderBuilder,
-    memory: Option<MemoryLimit>,
+    /// For arrays, when a number of threads is given. A scan has its own threads, so these start only when needed.
+    pool: OnceLock<Result<ThreadPool>>,
     gpu: OnceLock<Result<Arc<OnGpu>>>,
 }
 
@@ -93,10 +65,11 @@ pub(crate) struct OnGpu {
     pub decoder: GpuDecoder,
 }
 
-fn new_pool(threads: usize) -> Result<Arc<ThreadPool>> {
-    match threads {
-        0 => Err(Error::usage("the number of threads must be at least 1")),
-        _ => ThreadPoolBuilder::new().num_threads(threads).build().map(Arc::new).map_err(Error::usage),
+/// The size of the `rayon` pool that the caller is on, or else the number of cores. This starts no pool.
+pub(crate) fn default_threads() -> usize {
+    match rayon::current_thread_index() {
+        Some(_) => rayon::current_num_threads(),
+        None => std::thread::available_parallelism().map_or(1, usize::from),
     }
 }
 
@@ -116,43 +89,37 @@ impl Decoder {
     }
 
     pub(crate) fn new(plan: Plan, builder: DecoderBuilder) -> Result<Self> {
-        Self::assemble(Arc::new(plan), builder.threads.map(new_pool).transpose()?, builder, None)
+        if builder.threads == Some(0) {
+            return Err(Error::usage("the number of threads must be at least 1"));
+        }
+        let decoder = Self::assemble(Arc::new(plan), builder, |_| {})?;
+        if decoder.device().first_gpu().is_some() {
+            decoder.on_gpu(decoder.0.options.gpu.as_ref())?;
+        }
+        Ok(decoder)
     }
 
-    /// The same decoder, within its share of `memory`.
-    pub(crate) fn within(&self, memory: MemoryLimit) -> Result<Self> {
-        let fewer = (self.threads() > memory.most_threads()).then(|| new_pool(memory.most_threads())).transpose()?;
-        Self::assemble(self.0.plan.clone(), fewer.or(self.0.pool.clone()), self.0.options.clone(), Some(memory))
+    /// The same decoder, with these limits on the columns of a batch and of one row on the CPU.
+    pub(crate) fn within(&self, batch_bytes: usize, row_bytes: usize) -> Result<Self> {
+        Self::assemble(self.0.plan.clone(), self.0.options.clone(), |cpu| {
+            cpu.batch_bytes = batch_bytes;
+            cpu.row_bytes = row_bytes;
+        })
     }
 
-    fn assemble(
-        plan: Arc<Plan>,
-        pool: Option<Arc<ThreadPool>>,
-        builder: DecoderBuilder,
-        memory: Option<MemoryLimit>,
-    ) -> Result<Self> {
-        let compile = match builder.engine {
+    fn assemble(plan: Arc<Plan>, options: DecoderBuilder, adjust: impl FnOnce(&mut CpuDecoder)) -> Result<Self> {
+        let compile = match options.engine {
             Engine::Table => Compile::Never,
             Engine::Compiled => Compile::Always(Settings::new(Backend::Native)),
             _ => Compile::WhenRepaid(Settings::new(Backend::Native)),
         };
         let mut cpu = CpuDecoder::new(plan.clone(), compile);
-        cpu.batch_input_bytes = builder.batch_bytes.unwrap_or(cpu.batch_input_bytes);
-        let threads = pool.as_deref().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads);
-        let mut batches_at_once = if threads > 1 { threads * BATCHES_PER_THREAD } else { 1 };
-        if let Some(memory) = memory {
-            (cpu.batch_bytes, cpu.row_bytes) = (memory.for_batch(batches_at_once), memory.for_decoding());
-            batches_at_once = batches_at_once.min(memory.for_decoding() / cpu.batch_bytes);
-        }
-        if builder.engine == Engine::Compiled {
+        cpu.batch_input_bytes = options.batch_bytes.unwrap_or(cpu.batch_input_bytes);
+        adjust(&mut cpu);
+        if options.engine == Engine::Compiled {
             cpu.prepare().public()?;
         }
-        let decoder =
-            Self(Arc::new(Shared { cpu, plan, batches_at_once, pool, options: builder, memory, gpu: OnceLock::new() }));
-        if decoder.device().first_gpu().is_some() {
-            decoder.on_gpu(decoder.0.options.gpu.as_ref())?;
-        }
-        Ok(decoder)
+        Ok(Self(Arc::new(Shared { cpu, plan, options, pool: OnceLock::new(), gpu: OnceLock::new() })))
     }
 
     /// The columns of every batch.
@@ -181,7 +148,7 @@ impl Decoder {
             Rows::Host(array) => {
                 let bytes = array.to_data().get_slice_memory_size().unwrap_or(0) as u64;
                 self.0.cpu.expect(bytes);
-                self.gpu_for(Job::Decode, bytes)?
+                self.gpu_for(bytes)?
             }
             Rows::Gpu(_) if self.device() == Device::Cpu => None,
             Rows::Gpu(array) => Some(self.on_gpu(Some(&array.gpu))?),
@@ -203,40 +170,36 @@ impl Decoder {
     }
 
     /// The GPU to use for this many bytes of host data, if any.
-    pub(crate) fn gpu_for(&self, job: Job, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
-        match self.device().first() {
-            Device::Gpu(_) => self.on_gpu(None).map(Some),
-            _ if self.prefers_gpu(job, bytes) => Ok(self.on_gpu(None).ok()),
-            _ => Ok(None),
+    fn gpu_for(&self, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
+        match self.device() {
+            Device::Cpu => Ok(None),
+            Device::Auto if Purpose::Columns.repays_gpu(bytes / self.threads() as u64) => Ok(self.on_gpu(None).ok()),
+            Device::Auto => Ok(None),
+            _ => self.on_gpu(None).map(Some),
         }
     }
 
-    /// Whether [`Device::Auto`] would look for a GPU.
-    pub(crate) fn prefers_gpu(&self, job: Job, bytes: u64) -> bool {
-        let has_room = self.0.memory.is_none_or(|memory| memory.0 >= MemoryLimit::LEAST_FOR_GPU);
-        self.device() == Device::Auto && has_room && job.repays_gpu(bytes / self.threads() as u64)
-    }
-
-    /// The decoder's GPU. The first call settles which: `preferred`, if that is given.
+    /// The decoder's GPU for arrays. The first call settles which: `preferred`, if that is given.
     pub(crate) fn on_gpu(&self, preferred: Option<&Gpu>) -> Result<Arc<OnGpu>> {
         let open = || {
-            let ordinal = self.device().first_gpu().unwrap_or(0);
-
-            let gpu = preferred.cloned().map_or_else(|| Gpu::open(ordinal), Ok)?;
-            let gpu = self.0.memory.iter().fold(gpu, |gpu, memory| Gpu(gpu.0.limited(memory.0)));
-            let mut decoder = GpuDecoder::new(self.0.plan.clone(), &gpu.0).public()?;
-            // The uploaded rows of this batch and the next take up to a quarter as much again.
-            decoder.batch_bytes = self
-                .0
-                .memory
-                .map(MemoryLimit::for_decoding)
-                .into_iter()
-                .chain(self.0.options.gpu_memory)
-                .min()
-                .map_or(decoder.batch_bytes, |bytes| bytes / 10 * 8);
-            Ok(Arc::new(OnGpu { decoder, gpu }))
+            let gpu = match preferred {
+                Some(gpu) => gpu.clone(),
+                None => Gpu::open(self.device().first_gpu().unwrap_or(0))?,
+            };
+            Ok(Arc::new(OnGpu { decoder: self.gpu_decoder(&gpu.0, None)?, gpu }))
         };
         self.0.gpu.get_or_init(open).clone()
+    }
+
+    /// A decoder for any stream of the device of `stream`, whose batches take at most `memory`.
+    pub(crate) fn gpu_decoder(&self, stream: &Stream, memory: Option<usize>) -> Result<GpuDecoder> {
+        let mut decoder = GpuDecoder::new(self.0.plan.clone(), stream).public()?;
+        stream.wait().public()?;
+        if let Some(bytes) = memory.into_iter().chain(self.0.options.gpu_memory).min() {
+            // The uploaded rows of this batch and the next take up to a quarter as much again.
+            decoder.batch_bytes = bytes / 10 * 8;
+        }
+        Ok(decoder)
     }
 
     pub(crate) fn batcher(&self, rows: Rows, gpu: Option<Arc<OnGpu>>) -> Result<Batcher> {
@@ -268,15 +231,26 @@ impl Decoder {
         self.device() == Device::Auto
     }
 
+    /// The GPU and stream that the caller chose, if any.
+    pub(crate) fn given_gpu(&self) -> &[Gpu] {
+        self.0.options.gpu.as_slice()
+    }
+
+    pub(crate) fn given_threads(&self) -> Option<usize> {
+        self.0.options.threads
+    }
+
     pub(crate) fn threads(&self) -> usize {
-        self.0.pool.as_deref().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
+        self.given_threads().unwrap_or_else(rayon::current_num_threads)
     }
 
     /// Runs `work`, so that its parallel parts use the decoder's threads.
-    pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        match &self.0.pool {
-            Some(pool) => pool.install(work),
-            None => work(),
+    pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        let Some(threads) = self.given_threads() else { return Ok(work()) };
+        let start = || ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::usage);
+        match self.0.pool.get_or_init(start) {
+            Ok(pool) => Ok(pool.install(work)),
+            Err(error) => Err(error.clone()),
         }
     }
 }

@@ -239,7 +239,6 @@ impl IntoError for IoError {
             Self::Usage(_) => ErrorKind::Usage,
             Self::File { .. } => ErrorKind::Io,
             Self::Frame { .. } => ErrorKind::Data,
-            Self::Device(error) => return error.into_error(),
         };
         Error::from_internal(kind, self)
     }

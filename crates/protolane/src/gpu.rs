@@ -75,12 +75,6 @@ impl Gpu {
         self.0.wait_for_device().public()
     }
 
-    /// A copy of `bytes` in pinned host memory, which is never freed. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn pin_for_benchmark(&self, bytes: &[u8]) -> Result<arrow_buffer::Buffer> {
-        self.0.pinned_copy(bytes).public()
-    }
-
     /// Copies a host array to this GPU.
     pub fn upload(&self, array: &dyn Array) -> Result<GpuArray> {
         Ok(GpuArray { array: DeviceArray::upload(&self.0, &array.to_data()).public()?, gpu: self.clone() })

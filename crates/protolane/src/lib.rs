@@ -32,6 +32,7 @@
 //! A [`ParquetWriter`] takes any Arrow batches, and a [`ParquetFile`] plans and reads them back.
 //! Input and results can also stay in device memory: see [`Gpu`] and [`GpuArray`].
 
+mod batcher;
 mod batches;
 mod builder;
 mod decoder;
@@ -39,16 +40,16 @@ mod device;
 mod encoder;
 mod error;
 mod gpu;
-mod memory;
 pub mod options;
 mod output;
 mod parquet;
 mod scan;
 mod schema;
+mod sinks;
+mod sources;
 mod stats;
 #[cfg(test)]
 mod tests;
-mod uploads;
 
 pub use batches::{Batch, Batches};
 pub use builder::DecoderBuilder;

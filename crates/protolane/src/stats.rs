@@ -27,7 +27,7 @@ pub struct Stats {
     pub strings_repaired: u64,
     /// The bytes of all records, without their frames.
     pub record_bytes: u64,
-    /// The size of the output file.
+    /// The size of all output files.
     pub output_bytes: u64,
     /// Where the work ran. Never [`Device::Auto`].
     pub device: Device,
@@ -41,11 +41,11 @@ pub struct Stats {
     pub indexed_files: u64,
     /// Parquet inputs whose decode index is missing or unusable, and which were therefore read on the host.
     pub unindexed_files: u64,
-    /// Time spent reading, decompressing and framing. Stages overlap.
+    /// Time spent reading, decompressing and framing, by all threads together.
     pub read_time: Duration,
-    /// Time spent decoding.
+    /// Time spent decoding, likewise.
     pub decode_time: Duration,
-    /// Time spent writing.
+    /// Time spent encoding and writing, likewise.
     pub write_time: Duration,
     /// What the user should know about the result, in sentences.
     pub warnings: Vec<String>,
@@ -102,16 +102,5 @@ impl Stats {
             "unindexed_files": self.unindexed_files,
             "warnings": self.warnings,
         })
-    }
-
-    /// Adds what decoding a batch met.
-    pub(crate) fn add_decoding(&mut self, batch: &Self) {
-        self.unknown_fields += batch.unknown_fields;
-        self.unknown_bytes += batch.unknown_bytes;
-        self.times_truncated += batch.times_truncated;
-        self.strings_repaired += batch.strings_repaired;
-        self.kernel_launches += batch.kernel_launches;
-        self.host_waits += batch.host_waits;
-        self.host_rows += batch.host_rows;
     }
 }

@@ -76,17 +76,14 @@ fn batches_come_in_order_and_end_at_the_first_bad_row() {
     let mut rows = numbered(3000, 2000);
     [2900, 1700].into_iter().for_each(|row| rows[row].truncate(100));
     let rows = BinaryArray::from_iter_values(rows);
-    for decoder in on_both_devices(builder(NUMBERED)) {
+    for decoder in on_both_devices(builder(NUMBERED).gpu_memory(16 << 20)) {
         let mut batches: Vec<_> = decoder.decode(&rows).unwrap().collect();
         let error = batches.pop().unwrap().unwrap_err();
         let bad = error.bad_row().unwrap();
         assert_eq!((error.kind(), bad.row, bad.offset, &*bad.path), (ErrorKind::Data, 1700, 5, "padding"));
-        assert!(
-            numbers(batches.into_iter().map(|batch| batch.unwrap().into_rows()))
-                .into_iter()
-                .zip(0..)
-                .all(|(row, next)| row == next)
-        );
+        let before = numbers(batches.into_iter().map(|batch| batch.unwrap().into_rows()));
+        assert!((1..=1700).contains(&before.len()), "{} rows came before the bad one", before.len());
+        assert_eq!(before, Vec::from_iter(0..before.len() as i32));
     }
     for decoder in on_both_devices(builder(NUMBERED).on_error(OnError::Skip)) {
         let batches: Vec<_> = decoder.decode(&rows).unwrap().map(Result::unwrap).collect();
@@ -251,7 +248,7 @@ fn scans_on_every_thread_of_the_global_pool_do_not_wait_for_each_other() {
 fn batches_that_are_uploaded_ahead_can_be_taken_on_a_pool() {
     let decoder = builder(NUMBERED).gpu(gpu()).gpu_memory(2 << 20).threads(1).build().unwrap();
     let batches = decoder.decode(&BinaryArray::from_iter_values(numbered(2000, 500))).unwrap();
-    let batches: Vec<_> = decoder.install(|| batches.map(|batch| batch.unwrap().into_rows()).collect());
+    let batches: Vec<_> = decoder.install(|| batches.map(|batch| batch.unwrap().into_rows()).collect()).unwrap();
     assert!(batches.len() > 2);
     assert_eq!(numbers(batches), Vec::from_iter(0..2000));
 }

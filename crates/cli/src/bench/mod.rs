@@ -1,25 +1,20 @@
 //! `bench`: the speed of each stage, on records held in memory.
 
+mod load;
+mod pages;
 mod sink;
 
-use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::UInt8Type;
-use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray, builder::LargeBinaryBuilder};
-use arrow_buffer::OffsetBuffer;
+use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray};
 use arrow_schema::{Schema, SchemaRef};
 use clap::ValueEnum;
-use protolane::{
-    Decoder, Device, Encoder, Engine, Gpu, GpuArray, ParquetFile, ParquetOptions, ParquetWriter, ReadOptions,
-};
-use protolane_io::{Limits, Progress, Records, find_inputs};
+use protolane::{Decoder, Device, Encoder, Engine, Gpu, ParquetFile, ParquetOptions, ParquetWriter, ReadOptions};
 use serde_json::json;
 use sink::MemorySink;
 
 use crate::args::{Bench, Stage};
-use crate::{BAD_DATA, Failure, Outcome, print, report};
+use crate::{Failure, Outcome, print, report};
 
 /// A stage runs at least this often after its warm-up, and then until it has had this much time.
 const LEAST_RUNS: usize = 5;
@@ -42,10 +37,16 @@ pub fn run(args: &Bench) -> Outcome {
         _ => None,
     };
     let builder = args.mapping.required_builder()?.engine(args.resources.engine);
-    let on_cpu = (!matches!(args.resources.device, Device::Gpu(_))).then_some(None);
-    let records = load(args)?;
+    let mut devices = Vec::new();
+    if matches!(args.resources.device, Device::Auto | Device::Cpu) {
+        devices.push(None);
+    }
+    if gpu.is_some() {
+        devices.push(gpu.as_ref());
+    }
+    let records = load::records(args)?;
     let mut figures = Vec::new();
-    for gpu in on_cpu.into_iter().chain(gpu.as_ref().map(Some)) {
+    for gpu in devices {
         let decoder =
             gpu.map_or(builder.clone().device(Device::Cpu), |gpu| builder.clone().gpu(gpu.clone())).build()?;
         let device = gpu.map_or(Device::Cpu, |gpu| Device::Gpu(gpu.ordinal()));
@@ -56,7 +57,7 @@ pub fn run(args: &Bench) -> Outcome {
             let mut engine = None;
             let (bytes, seconds) = match stage {
                 Stage::Decode => (records.values().len(), subject.decode(args.collect)?),
-                Stage::Write => subject.write()?,
+                Stage::Write => subject.write(args)?,
                 Stage::Read => subject.read(args.from_host)?,
                 Stage::Convert => (records.values().len(), subject.convert()?),
                 Stage::Encode if gpu.is_some() => continue,
@@ -78,36 +79,6 @@ pub fn run(args: &Bench) -> Outcome {
         }
     }
     print(&if args.json { as_json(&figures, threads) } else { as_table(&figures, threads) })
-}
-
-/// The inputs' records, repeated or cut to the size or count asked for.
-fn load(args: &Bench) -> Outcome<LargeBinaryArray> {
-    let limits = Limits { chunk: 64 << 20, record: 1 << 30, memory: None };
-    let is_enough = |rows: usize, bytes: usize| args.rows.map_or(bytes >= args.size, |wanted| rows >= wanted);
-    let (mut chunks, mut rows, mut bytes) = (Vec::new(), 0, 0);
-    let mut records =
-        Records::new(find_inputs(&args.inputs)?, args.framing, Box::new(|_| Ok(())), limits, Progress::default());
-    while let Some(chunk) = records.next().filter(|_| !is_enough(rows, bytes)) {
-        chunks.extend(chunk?.records.map(|chunk| chunk.as_list_view::<i32>().clone()).inspect(|chunk| {
-            rows += chunk.len();
-            bytes += chunk.sizes().iter().map(|&size| size as usize).sum::<usize>();
-        }));
-    }
-    if bytes == 0 {
-        return Err(Failure { status: BAD_DATA, message: "the input has no bytes to measure".into() });
-    }
-    let each_record = chunks.iter().flat_map(|chunk| {
-        let values = chunk.values().as_primitive::<UInt8Type>().values();
-        chunk.offsets().iter().zip(chunk.sizes()).map(|(&start, &size)| &values[start as usize..][..size as usize])
-    });
-    let mut repeated = LargeBinaryBuilder::new();
-    for (count, record) in each_record.cycle().enumerate() {
-        if is_enough(count, repeated.values_slice().len()) {
-            break;
-        }
-        repeated.append_value(record);
-    }
-    Ok(repeated.finish())
 }
 
 /// What is measured. On a GPU, every allocation, launch and wait is included.
@@ -147,19 +118,13 @@ impl Subject<'_> {
     }
 
     /// Gives the Arrow bytes too. On a GPU this starts and ends in device memory, and so writes no footer.
-    fn write(&self) -> Outcome<(usize, f64)> {
+    fn write(&self, args: &Bench) -> Outcome<(usize, f64)> {
         let (on_host, bytes) = self.decoded()?;
-        if self.gpu.is_none() {
-            return Ok((bytes, self.time_file(|writer| on_host.iter().try_for_each(|batch| writer.write(batch)))?));
-        }
-        let on_gpu = self.decoder.decode_to_gpu(self.records)?.map(|batch| Ok(batch?.into_rows()));
-        let on_gpu = on_gpu.collect::<protolane::Result<Vec<GpuArray>>>()?;
-        let seconds = median_seconds(|| {
-            let mut writer = ParquetWriter::for_benchmark(Vec::new(), self.schema(), &self.options)?;
-            on_gpu.iter().try_for_each(|rows| writer.write_gpu(rows))?;
-            writer.finish().map(drop)
-        });
-        Ok((bytes, seconds?))
+        let seconds = match self.gpu {
+            Some(gpu) => pages::seconds(gpu.ordinal(), &self.schema(), &on_host, &args.parquet)?,
+            None => self.time_file(|writer| on_host.iter().try_for_each(|batch| writer.write(batch)))?,
+        };
+        Ok((bytes, seconds))
     }
 
     /// Gives the Arrow bytes too. The file is open, and on a GPU is in device memory, unless `from_host` is set.
@@ -185,36 +150,31 @@ impl Subject<'_> {
             args.mapping.schema.clone().unwrap_or_default(),
             &args.mapping.includes,
         )?;
-        let encoder =
-            args.mapping.message.iter().fold(Encoder::builder(&schema), |encoder, name| encoder.message(name));
+        let mut encoder = Encoder::builder(&schema);
+        if let Some(name) = &args.mapping.message {
+            encoder = encoder.message(name);
+        }
         let (encoder, batches, mut bytes) = (encoder.engine(args.resources.engine).build()?, self.decoded()?.0, 0);
         let seconds = median_seconds(|| {
             bytes =
                 batches.iter().map(|batch| Ok(encoder.encode(batch)?.values().len())).sum::<protolane::Result<_>>()?;
-            Ok(())
+            protolane::Result::Ok(())
         })?;
         Ok((encoder.engine(), bytes, seconds))
     }
 
-    /// A GPU takes the records from pinned memory.
     fn convert(&self) -> Outcome<f64> {
-        let Some(gpu) = self.gpu else {
-            return self.time_file(|writer| {
-                self.decoder
-                    .decode(self.records)?
-                    .try_for_each(|batch| writer.write(&self.as_batch(batch?.into_rows())))
-            });
-        };
-        let (offsets, bytes, _) = self.records.clone().into_parts();
-        let offsets = OffsetBuffer::new(gpu.pin_for_benchmark(offsets.inner().inner())?.into());
-        let records = LargeBinaryArray::new(offsets, gpu.pin_for_benchmark(&bytes)?, None);
-        // As in a scan, decoding and writing each have a thread.
         self.time_file(|writer| {
-            let (mut batches, (sender, receiver)) = (self.decoder.decode_to_gpu(&records)?, sync_channel(4));
-            std::thread::scope(|scope| {
-                scope.spawn(move || batches.all(|batch| sender.send(batch).is_ok()));
-                receiver.into_iter().try_for_each(|batch| writer.write_gpu(batch?.rows()))
-            })
+            if self.gpu.is_some() {
+                for batch in self.decoder.decode_to_gpu(self.records)? {
+                    writer.write_gpu(batch?.rows())?;
+                }
+            } else {
+                for batch in self.decoder.decode(self.records)? {
+                    writer.write(&self.as_batch(batch?.into_rows()))?;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -241,7 +201,10 @@ impl Subject<'_> {
     }
 }
 
-fn median_seconds(mut run: impl FnMut() -> protolane::Result<()>) -> Outcome<f64> {
+fn median_seconds<E>(mut run: impl FnMut() -> Result<(), E>) -> Outcome<f64>
+where
+    Failure: From<E>,
+{
     run()?;
     let mut times: Vec<Duration> = Vec::new();
     while times.len() < LEAST_RUNS || times.iter().sum::<Duration>() < LEAST_TIME {

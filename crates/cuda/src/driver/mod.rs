@@ -2,6 +2,7 @@
 
 mod cache;
 mod device;
+mod huge_pages;
 mod images;
 mod nvrtc;
 mod process_state;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use device::Device;
 pub use device::{DeviceInfo, devices};
+use huge_pages::HugePages;
 pub use images::{compile, has_cached_kernels};
 pub use nvrtc::look_for_nvrtc_in;
 
@@ -34,6 +36,8 @@ pub(crate) struct Cuda {
     device: &'static Device,
     stream: CUstream,
     owns_stream: bool,
+    /// Whether a thread that waits for it sleeps. Spinning notices the end sooner, but takes a core from other threads.
+    sleeps: bool,
 }
 
 // SAFETY: the driver allows a stream to be used from any thread, and every call makes its context current first.
@@ -50,7 +54,7 @@ impl Cuda {
             // SAFETY: `stream` is a valid place for the result.
             device.call("stream creation", || unsafe { sys::cuStreamCreate(&mut stream, flags) })?;
         }
-        Ok(Self { device, stream, owns_stream: given.is_none() })
+        Ok(Self { device, stream, owns_stream: given.is_none(), sleeps: false })
     }
 }
 
@@ -76,7 +80,9 @@ impl Backend for Cuda {
         if !self.owns_stream {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Self::open(self.device(), None)?)))
+        let mut sibling = Self::open(self.device(), None)?;
+        sibling.sleeps = std::env::var_os("K_SPIN").is_none();
+        Ok(Some(Arc::new(sibling)))
     }
 
     fn free_memory(&self) -> Result<usize> {
@@ -147,6 +153,15 @@ impl Backend for Cuda {
     }
 
     fn wait(&self) -> Result<()> {
+        if self.sleeps {
+            let event = self.record()?;
+            // SAFETY: the event was just made, and nothing else has it.
+            return unsafe {
+                let outcome = self.wait_for(event);
+                self.destroy(event);
+                outcome
+            };
+        }
         // SAFETY: the stream is alive.
         self.device.call("stream synchronization", || unsafe { sys::cuStreamSynchronize(self.stream) })
     }
@@ -161,9 +176,21 @@ impl Backend for Cuda {
     }
 
     fn pin(&self, bytes: usize) -> Result<*mut u8> {
+        // The driver's own allocation is six times as slow, and holds up its other calls meanwhile.
+        let pages = HugePages::new(bytes).ok_or_else(|| DeviceError::no_room_for(bytes))?;
+        // SAFETY: the range is mapped, and stays so for good if this succeeds.
+        let register =
+            || unsafe { sys::cuMemHostRegister_v2(pages.start().cast(), bytes, sys::CU_MEMHOSTREGISTER_PORTABLE) };
+        if self.device.call("pinning", register).is_ok() {
+            return Ok(pages.keep());
+        }
+        // Some sandboxes let only the driver's own memory be pinned.
         let (mut address, flags) = (null_mut(), sys::CU_MEMHOSTALLOC_PORTABLE);
-        // SAFETY: `address` is a valid place for the result.
-        self.device.call("pinned allocation", || unsafe { sys::cuMemHostAlloc(&mut address, bytes, flags) })?;
+        // SAFETY: `address` is a valid place for the result, which then has this size.
+        unsafe {
+            self.device.call("pinned allocation", || sys::cuMemHostAlloc(&mut address, bytes, flags))?;
+            address.cast::<u8>().write_bytes(0, bytes);
+        }
         Ok(address.cast())
     }
 
@@ -178,7 +205,10 @@ impl Backend for Cuda {
     }
 
     fn record(&self) -> Result<u64> {
-        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        let (mut event, mut flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        if self.sleeps {
+            flags |= sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
+        }
         // SAFETY: `event` is a valid place for the result.
         self.device.call("event creation", || unsafe { sys::cuEventCreate(&mut event, flags) })?;
         // SAFETY: the event and the stream are alive.

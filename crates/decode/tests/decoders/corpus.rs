@@ -1,12 +1,26 @@
 //! The decoders agree on public data, from the folder that `PROTOLANE_CORPUS` names.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use protolane_io::{Limits, Progress, Records, find_inputs};
+use arrow_array::ArrayRef;
+use protolane_io::{Head, HeapBlocks, Limits, ReadSettings, RecordSplits, Step, find_inputs};
 use protolane_plan::{Dialect, Options, Plan, Pool};
 
 use crate::harness::decode;
+
+fn chunks(path: &Path) -> Vec<ArrayRef> {
+    let (validate, limits) = (Box::new(|_: &Head| Ok(())), Limits { chunk: 1 << 20, record: 1 << 20, memory: None });
+    let settings =
+        ReadSettings { framing: None, validate, limits, progress: Default::default(), stop: Default::default() };
+    let (mut splits, mut chunks) = (RecordSplits::new(find_inputs(&[path.into()]).unwrap(), settings), Vec::new());
+    while let Some(mut split) = splits.next_split().unwrap() {
+        while let Step::Chunk(records) | Step::Last(records) = split.reader.read(&HeapBlocks::new(0)).unwrap() {
+            chunks.push(Arc::new(records.rows) as ArrayRef);
+        }
+    }
+    chunks
+}
 
 #[test]
 #[ignore = "needs public data; set PROTOLANE_CORPUS and run with --ignored"]
@@ -22,12 +36,8 @@ fn public_data_decodes_alike_with_no_row_left_to_the_host() {
         let pool = Pool::from_file(&set.join("schema.desc"), &[]).unwrap();
         for options in [Options { dialect: Dialect::Spark, spark_options, ..protobuf.clone() }, protobuf] {
             let plan = Arc::new(Plan::new(&pool, &options).unwrap());
-            let (inputs, limits) = (
-                find_inputs(&[set.join("records.bin")]).unwrap(),
-                Limits { chunk: 1 << 20, record: 1 << 20, memory: None },
-            );
-            for chunk in Records::new(inputs, None, Box::new(|_| Ok(())), limits, Progress::default()) {
-                let decoded = decode(&plan, &chunk.unwrap().records.unwrap()).unwrap();
+            for chunk in chunks(&set.join("records.bin")) {
+                let decoded = decode(&plan, &chunk).unwrap();
                 assert_eq!(decoded.counts.host_rows, 0, "{}", set.display());
                 rows += decoded.input.len();
             }

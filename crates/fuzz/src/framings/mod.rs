@@ -7,8 +7,10 @@ use std::io::Write;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
 use flate2::Compression;
-use protolane_io::{Framing, Head, Input, IoError, Limits, Progress, Records, fitting_framing, write_record};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use protolane_io::{
+    Framing, Head, HeapBlocks, Input, IoError, Limits, Progress, ReadSettings, RecordSplits, Records, Step, StopFlag,
+    fitting_framing, write_record,
+};
 use tempfile::TempDir;
 
 use crate::input::pick;
@@ -19,13 +21,12 @@ const FRAMINGS: [Framing; 6] =
     [Framing::Delimited, Framing::Single, Framing::U32Be, Framing::U32Le, Framing::Grpc, Framing::TfRecord];
 const AS_PIPE: u8 = 1;
 const TWICE: u8 = 2;
-/// With these flags, the stream is repeated to a size that is read and framed on all threads.
+/// With these flags, the stream is repeated to a size at which records are guessed at.
 const LARGE: u8 = 0xa4;
 const LARGE_BYTES: usize = 4200 << 10;
 
 pub struct Framings {
     folder: TempDir,
-    threads: ThreadPool,
 }
 
 #[derive(Clone, Copy)]
@@ -71,36 +72,61 @@ fn frames(framing: Framing, recipe: &[u8], least: usize) -> Vec<u8> {
     stream.repeat(least.div_ceil(stream.len()))
 }
 
-/// The records of each input, and the offset and count of records that a broken frame reports.
-fn read(inputs: Vec<Input>, framing: Framing, limits: Limits) -> (Vec<Vec<naive::Record>>, Option<(u64, u64)>) {
-    let (mut found, mut broken) = (Vec::<Vec<_>>::new(), None);
-    for chunk in Records::new(inputs, Some(framing), Box::new(|_| Ok(())), limits, Progress::default()) {
-        assert_eq!(broken, None, "a chunk follows an error");
-        let chunk = match chunk {
-            Ok(chunk) => chunk,
-            Err(IoError::Frame { offset, rows, .. }) => {
-                broken = Some((offset, rows));
-                continue;
+/// Reads all splits side by side, the last first, and gives their chunks in order, up to the first error.
+fn read_chunks(inputs: Vec<Input>, framing: Framing, limits: Limits) -> (Vec<Records>, Option<IoError>) {
+    let (validate, progress, stop) = (Box::new(|_: &Head| Ok(())), Progress::default(), StopFlag::default());
+    let mut splits =
+        RecordSplits::new(inputs, ReadSettings { framing: Some(framing), validate, limits, progress, stop });
+    let (blocks, mut readers, mut chunks) = (HeapBlocks::new(2), Vec::new(), Vec::new());
+    while let Some(split) = splits.next_split().unwrap() {
+        readers.push((split.reader, None));
+    }
+    for (reader, first) in readers.iter_mut().rev() {
+        *first = Some(reader.read(&blocks));
+    }
+    for (mut reader, mut first) in readers {
+        loop {
+            let is_first = first.is_some();
+            match first.take().unwrap_or_else(|| reader.read(&blocks)) {
+                Ok(Step::Chunk(records)) => chunks.push(records),
+                Ok(Step::Last(records)) => break chunks.push(records),
+                Ok(Step::End) => break,
+                Ok(Step::Again) => {}
+                Ok(Step::Wait(_)) => assert!(is_first, "a reader waits for one that has ended"),
+                Err(error) => return (chunks, Some(error)),
             }
-            Err(error) => panic!("{error}"),
-        };
-        let records = chunk.records.as_ref().unwrap().as_list_view::<i32>();
-        let bytes = records.values().as_primitive::<UInt8Type>().values();
-        for (index, (&start, &size)) in records.offsets().iter().zip(records.sizes()).enumerate() {
-            let (_, row) = chunk.locate(index);
-            found.extend((row == 0).then(Vec::new));
-            let own = found.last_mut().unwrap();
-            assert_eq!(row, own.len() as u64);
-            let is_whole = chunk.damaged.binary_search_by_key(&index, |damaged| damaged.0).is_err();
-            own.push((chunk.offsets[index], is_whole.then(|| bytes[start as usize..][..size as usize].to_vec())));
         }
     }
-    (found, broken)
+    (chunks, None)
+}
+
+/// The records of each input, and the offset and count of records that a broken frame reports.
+fn read(inputs: Vec<Input>, framing: Framing, limits: Limits) -> (Vec<Vec<naive::Record>>, Option<(u64, u64)>) {
+    let (chunks, error) = read_chunks(inputs, framing, limits);
+    let mut found = Vec::<Vec<_>>::new();
+    for Records { rows, provenance, .. } in chunks {
+        let bytes = rows.values().as_primitive::<UInt8Type>().values();
+        for (index, (&start, &size)) in rows.offsets().iter().zip(rows.sizes()).enumerate() {
+            let origin = provenance.locate(index);
+            if origin.row == 0 {
+                found.push(Vec::new());
+            }
+            let own = found.last_mut().unwrap();
+            assert_eq!(origin.row, own.len() as u64);
+            let is_whole = provenance.damage(index).is_none();
+            own.push((origin.offset, is_whole.then(|| bytes[start as usize..][..size as usize].to_vec())));
+        }
+    }
+    match error {
+        None => (found, None),
+        Some(IoError::Frame { offset, rows, .. }) => (found, Some((offset, rows))),
+        Some(error) => panic!("{error}"),
+    }
 }
 
 impl Framings {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), threads: ThreadPoolBuilder::new().num_threads(2).build().unwrap() }
+        Self { folder: tempfile::tempdir().unwrap() }
     }
 }
 
@@ -156,10 +182,7 @@ impl Target for Framings {
         } else {
             inputs.len()
         };
-        let (found, reported) = match is_large {
-            true => self.threads.install(|| read(inputs, framing, limits)),
-            false => read(inputs, framing, limits),
-        };
+        let (found, reported) = read(inputs, framing, limits);
         std::fs::remove_file(path).unwrap();
 
         if name == "plain" && (naive::is_gzip(&stored) || naive::is_zstd(&stored)) {
@@ -182,7 +205,7 @@ impl Target for Framings {
 
 /// A framing that is suggested for a whole input must frame it. A TFRecord's first checksum is proof enough.
 fn assert_guess_fits(bytes: Vec<u8>) {
-    let head = Head { name: String::new(), bytes, is_whole: true, framing: None };
+    let head = Head { name: "".into(), bytes, is_whole: true, framing: None };
     if let Some(guess) = fitting_framing(&head, |_| true).filter(|&guess| guess != Framing::TfRecord) {
         assert_eq!(naive::records(guess, &head.bytes, head.bytes.len()).1, None, "{guess} does not fit");
     }

@@ -11,9 +11,9 @@ use protolane_parquet::{Codec, Column, Settings, Writer};
 
 pub fn write(table: &RecordBatch, codec: Codec, group_rows: usize, page_rows: usize) -> Bytes {
     let settings = Settings { codec, group_rows, page_rows, ..Settings::default() };
-    let mut writer = Writer::new(Vec::new(), table.schema(), settings).unwrap();
+    let mut writer = Writer::new(Vec::new(), table.schema(), settings, None).unwrap();
     writer.write(&table.columns().iter().cloned().map(Column::Host).collect::<Vec<_>>()).unwrap();
-    writer.finish().unwrap().0.into()
+    writer.finish().unwrap().into()
 }
 
 /// Only columns that have nulls are nullable.

@@ -34,9 +34,6 @@ pub(crate) struct GpuEncoder {
     crc_tables: DeviceBuffer,
 }
 
-/// The bytes of all chunks, end to end, and the queue that they belong to.
-pub(crate) type OnDevice = (DeviceBuffer, Stream);
-
 /// The state of encoding one row group.
 struct Group<'a> {
     encoder: &'a GpuEncoder,
@@ -62,33 +59,38 @@ impl Group<'_> {
 impl GpuEncoder {
     pub fn new(tree: Arc<Tree>, stream: &Stream) -> Result<Self> {
         let (node_rules, crc_tables) = (stream.upload(&views::node_rules(&tree))?, stream.upload(&CRC_TABLES)?);
+        stream.wait()?;
         Ok(Self { stream: stream.clone(), tree, node_rules, crc_tables })
     }
 
-    /// Encodes a row group, beside any others, and gives a chunk for each leaf. Unless `fetch` is set or the host
-    /// compresses them, their bytes stay on the device.
+    /// The same encoder, for another stream of its device.
+    pub fn on(&self, stream: &Stream) -> Self {
+        Self { stream: stream.clone(), ..self.clone() }
+    }
+
+    /// Encodes a row group, and gives a chunk for each leaf. Unless `fetch` is set or the host compresses them, their
+    /// bytes stay on the device, end to end. The work has run when this returns.
     pub fn encode(
         &self,
         parts: &[Part<&DeviceViews>],
         cuts: &Cuts,
         codec: Codec,
         fetch: bool,
-    ) -> Result<(Vec<ColumnChunk>, Option<OnDevice>)> {
-        let stream = self.stream.fork()?;
-        let outcome = self.encode_on(&stream, parts, cuts, codec, fetch);
-        // The columns belong to another queue, and may be freed once this returns.
-        stream.wait()?;
-        outcome.map(|(chunks, bytes)| (chunks, bytes.map(|bytes| (bytes, stream))))
+    ) -> Result<(Vec<ColumnChunk>, Option<DeviceBuffer>)> {
+        let outcome = self.queue(parts, cuts, codec, fetch);
+        // The columns may belong to another queue, and be freed once this returns.
+        self.stream.wait()?;
+        outcome
     }
 
-    fn encode_on(
+    fn queue(
         &self,
-        stream: &Stream,
         parts: &[Part<&DeviceViews>],
         cuts: &Cuts,
         codec: Codec,
         fetch: bool,
     ) -> Result<(Vec<ColumnChunk>, Option<DeviceBuffer>)> {
+        let stream = &self.stream;
         let mut group = Group { encoder: self, stream, cuts, seed: RandomState::new().hash_one(0), held: Vec::new() };
         let leaves = group.shred(parts)?;
         let (samples, dictionaries) = group.build_dictionaries(&leaves)?;

@@ -64,6 +64,20 @@ impl ParquetFile {
         self.group_starts[self.group_starts.len() - 1]
     }
 
+    /// The rows and the stored size of each row group that has rows.
+    pub fn row_groups(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+        let stored = |group: &RowGroupMetaData| {
+            group.columns().iter().map(|chunk| chunk.compressed_size().clamp(0, 1 << 40) as u64).sum()
+        };
+        let rows = self.group_starts.windows(2).map(|ends| ends[0]..ends[1]);
+        rows.zip(self.metadata().row_groups().iter().map(stored)).filter(|(rows, _)| !rows.is_empty())
+    }
+
+    /// The program that wrote it.
+    pub fn created_by(&self) -> &str {
+        self.metadata().file_metadata().created_by().unwrap_or_default()
+    }
+
     /// Whether its decode index is used.
     pub fn index_state(&self) -> IndexState {
         match self.index {

@@ -11,6 +11,7 @@ pub(crate) mod gpu;
 mod host;
 mod intervals;
 pub(crate) mod levels;
+mod page_sizes;
 mod plan;
 mod sizes;
 mod source;

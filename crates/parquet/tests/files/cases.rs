@@ -9,7 +9,7 @@ use parquet::file::statistics::Statistics;
 use protolane_parquet::inspect::ColumnReport;
 use protolane_parquet::{Codec, Column, Settings, Writer};
 
-use crate::harness::{assert_holds, on_gpu, open, report, settings, write, write_everywhere};
+use crate::harness::{assert_holds, open, report, settings, write, write_everywhere, write_on, write_on_gpu};
 
 fn table(array: impl Array + 'static) -> RecordBatch {
     RecordBatch::try_from_iter_with_nullable([("c", Arc::new(array) as ArrayRef, true)]).unwrap()
@@ -113,7 +113,7 @@ fn snappy_on_the_gpu_comes_close_to_the_reference_compressor() {
         table(StringArray::from_iter_values((0..2000).map(line))),
         Settings { codec: Codec::Snappy, ..settings(2000, 2000) },
     );
-    let (reference, ours) = (write(&table, &settings, 2000), write(&table, &on_gpu(&settings), 2000));
+    let (reference, ours) = (write(&table, &settings, 2000), write_on_gpu(&table, &settings, 2000));
     assert_holds(&ours, &table);
     assert!(ours.len() < reference.len() * 11 / 10, "{} against {}", ours.len(), reference.len());
 }
@@ -128,9 +128,10 @@ fn launches_and_waits_do_not_grow_with_the_columns() {
             (0..columns).map(|index| (format!("c{index}"), Arc::new(lists.clone()) as ArrayRef)),
         )
         .unwrap();
-        let settings = on_gpu(&Settings { codec: Codec::Snappy, ..settings(100, 20) });
-        write(&table, &settings, 50);
-        let usage = settings.stream.unwrap().usage();
+        let settings = Settings { codec: Codec::Snappy, ..settings(100, 20) };
+        let stream = protolane_cuda::Stream::for_tests();
+        write_on(Some(&stream), &table, &settings, 50);
+        let usage = stream.usage();
         (usage.launches, usage.waits)
     };
     assert_eq!(usage(40), usage(1));
@@ -139,17 +140,17 @@ fn launches_and_waits_do_not_grow_with_the_columns() {
 #[test]
 fn what_parquet_cannot_hold_is_refused() {
     let refusal = |fields: Vec<Field>| {
-        Writer::new(Vec::new(), Arc::new(Schema::new(fields)), settings(1, 1)).err().unwrap().to_string()
+        Writer::new(Vec::new(), Arc::new(Schema::new(fields)), settings(1, 1), None).err().unwrap().to_string()
     };
     assert!(refusal(vec![]).contains("no columns"));
     assert!(refusal(vec![Field::new("e", DataType::Struct(Default::default()), true)]).contains("`e`"));
     for lossy in [table(Date64Array::from(vec![1])), table(TimestampSecondArray::from(vec![i64::MAX]))] {
-        let mut writer = Writer::new(Vec::new(), lossy.schema(), settings(1, 1)).unwrap();
+        let mut writer = Writer::new(Vec::new(), lossy.schema(), settings(1, 1), None).unwrap();
         assert!(
             writer.write(&[Column::Host(lossy.column(0).clone())]).unwrap_err().to_string().contains("cannot hold")
         );
     }
-    let mut writer = Writer::new(Vec::new(), table(Int32Array::from(vec![1])).schema(), settings(1, 1)).unwrap();
+    let mut writer = Writer::new(Vec::new(), table(Int32Array::from(vec![1])).schema(), settings(1, 1), None).unwrap();
     assert!(
         writer.write(&[Column::Host(Arc::new(Int64Array::from(vec![1])))]).unwrap_err().to_string().contains("schema")
     );

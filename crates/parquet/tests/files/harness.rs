@@ -17,16 +17,20 @@ pub fn settings(group_rows: usize, page_rows: usize) -> Settings {
     Settings { codec: Codec::Uncompressed, group_rows, page_rows, ..Settings::default() }
 }
 
-pub fn on_gpu(settings: &Settings) -> Settings {
-    Settings { stream: Some(Stream::for_tests()), ..settings.clone() }
+pub fn write(table: &RecordBatch, settings: &Settings, batch_rows: usize) -> Bytes {
+    write_on(None, table, settings, batch_rows)
+}
+
+pub fn write_on_gpu(table: &RecordBatch, settings: &Settings, batch_rows: usize) -> Bytes {
+    write_on(Some(&Stream::for_tests()), table, settings, batch_rows)
 }
 
 /// Writes `table` in batches of `batch_rows`. For the GPU, every second batch is in device memory already.
-pub fn write(table: &RecordBatch, settings: &Settings, batch_rows: usize) -> Bytes {
-    let mut writer = Writer::new(Vec::new(), table.schema(), settings.clone()).unwrap();
+pub fn write_on(stream: Option<&Stream>, table: &RecordBatch, settings: &Settings, batch_rows: usize) -> Bytes {
+    let mut writer = Writer::new(Vec::new(), table.schema(), settings.clone(), stream.cloned()).unwrap();
     for (index, start) in (0..table.num_rows()).step_by(batch_rows).enumerate() {
         let len = batch_rows.min(table.num_rows() - start);
-        let columns = table.columns().iter().map(|column| match settings.stream.as_ref().filter(|_| index % 2 == 1) {
+        let columns = table.columns().iter().map(|column| match stream.filter(|_| index % 2 == 1) {
             Some(stream) => {
                 let whole = DeviceArray::upload(stream, &column.to_data()).unwrap();
                 Column::Device(DeviceArray { offset: whole.offset + start, len, ..whole }, stream.clone())
@@ -35,7 +39,7 @@ pub fn write(table: &RecordBatch, settings: &Settings, batch_rows: usize) -> Byt
         });
         writer.write(&columns.collect::<Vec<_>>()).unwrap();
     }
-    writer.finish().unwrap().0.into()
+    writer.finish().unwrap().into()
 }
 
 /// A reader that uses the page indexes and verifies checksums.
@@ -97,7 +101,7 @@ pub fn write_everywhere(table: &RecordBatch, settings: &Settings) -> Bytes {
     let rows = table.num_rows().max(1);
     let file = write(table, settings, rows);
     assert_holds(&file, table);
-    assert!(write(table, &on_gpu(settings), rows.div_ceil(3)) == file, "the GPU's file differs");
+    assert!(write_on_gpu(table, settings, rows.div_ceil(3)) == file, "the GPU's file differs");
     file
 }
 

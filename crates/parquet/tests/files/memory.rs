@@ -1,17 +1,17 @@
-//! Writing when memory is short, and in the background.
+//! Writing when memory is short.
 
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, Int32Array, RecordBatch, StructArray};
 use protolane_cuda::{DeviceArray, DeviceError, Stream};
-use protolane_parquet::{Column, Settings, Workers, WriteError, Writer};
+use protolane_parquet::{Column, Settings, WriteError, Writer};
 
 use crate::harness::*;
 use crate::random::for_each_table;
 use crate::reading::wide;
 
-fn try_write(table: &RecordBatch, settings: Settings) -> Result<(Vec<u8>, bool), WriteError> {
-    let mut writer = Writer::new(Vec::new(), table.schema(), settings)?;
+fn try_write(table: &RecordBatch, settings: Settings, stream: Stream) -> Result<Vec<u8>, WriteError> {
+    let mut writer = Writer::new(Vec::new(), table.schema(), settings, Some(stream))?;
     for start in (0..table.num_rows()).step_by(250) {
         writer.write(&table.slice(start, 250).columns().iter().cloned().map(Column::Host).collect::<Vec<_>>())?;
     }
@@ -23,25 +23,14 @@ fn wherever_the_device_runs_out_the_file_is_the_same_or_the_error_is_clear() {
     let (table, settings) = (wide(3, 2000), settings(600, 200));
     let (expected, mut outcomes) = (write(&table, &settings, 2000), Vec::new());
     for bytes in (0..26).map(|step| (200.0 * 1.6f64.powi(step)) as usize) {
-        let cramped = || Settings { stream: Some(Stream::for_tests().limited(bytes)), ..settings.clone() };
-        let (file, is_on_gpu) = try_write(&table, Settings { may_leave_gpu: true, ..cramped() }).unwrap();
-        assert!(file == expected, "with {bytes} bytes");
-        outcomes.push(is_on_gpu);
-        match try_write(&table, cramped()) {
-            Ok((file, is_on_gpu)) => assert!(is_on_gpu && file == expected, "with {bytes} bytes"),
-            Err(error) => assert!(matches!(error, WriteError::Device(DeviceError::OutOfMemory(_))), "{error}"),
+        let outcome = try_write(&table, settings.clone(), Stream::for_tests().limited(bytes));
+        outcomes.push(outcome.is_ok());
+        match outcome {
+            Ok(file) => assert!(file == expected, "with {bytes} bytes"),
+            Err(error) => assert!(error.is_out_of_memory(), "{error}"),
         }
     }
     assert_eq!((outcomes.first(), outcomes.last()), (Some(&false), Some(&true)));
-}
-
-#[test]
-fn workers_do_not_change_the_file() {
-    let (table, settings) = (wide(30, 2000), settings(90, 40));
-    let expected = write_everywhere(&table, &settings);
-    for workers in [Workers::Shared(None), Workers::Own(3)] {
-        assert!(write(&table, &Settings { workers, ..settings.clone() }, 70) == expected);
-    }
 }
 
 #[test]
@@ -76,8 +65,8 @@ fn a_write_that_fails_after_taking_its_rows_ends_the_file() {
     let columns: Vec<_> = table.columns().iter().cloned().map(Column::Host).collect();
     let (stream, room) =
         (Stream::for_tests().limited(1 << 24), DeviceArray::room(&StructArray::from(table.clone()).to_data()));
-    let settings = Settings { stream: Some(stream.clone()), memory: Some(8 * room), ..settings(250, 250) };
-    let mut writer = Writer::new(Vec::new(), table.schema(), settings).unwrap();
+    let settings = Settings { memory: Some(8 * room), ..settings(250, 250) };
+    let mut writer = Writer::new(Vec::new(), table.schema(), settings, Some(stream.clone())).unwrap();
     let hoard = stream.allocate((1 << 24) - room - (24 << 10)).unwrap();
     assert!(matches!(writer.write(&columns), Err(WriteError::Device(DeviceError::OutOfMemory(_)))));
     drop(hoard);

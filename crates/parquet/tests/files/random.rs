@@ -12,7 +12,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::statistics::Statistics;
 use protolane_parquet::{Codec, Settings};
 
-use crate::harness::{assert_holds, on_gpu, open, report, settings, write, write_everywhere};
+use crate::harness::{assert_holds, open, report, settings, write, write_everywhere, write_on_gpu};
 
 /// Bits with one of the patterns that encodings care about.
 fn numbers(rng: &mut Rng, len: usize) -> Vec<u64> {
@@ -136,7 +136,7 @@ fn compressed_files_hold_the_same_values() {
         let settings =
             Settings { codec: rng.choice([Codec::Snappy, Codec::Snappy, Codec::Zstd]).unwrap(), ..settings.clone() };
         assert_holds(&write(table, &settings, 100), table);
-        assert_holds(&write(table, &on_gpu(&settings), 1000), table);
+        assert_holds(&write_on_gpu(table, &settings, 1000), table);
     });
 }
 

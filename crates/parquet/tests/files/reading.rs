@@ -24,7 +24,7 @@ use crate::random::for_each_table;
 fn in_any_way(rng: &mut Rng, table: &RecordBatch, settings: &Settings) -> Bytes {
     let codec = rng.choice([Codec::Uncompressed, Codec::Snappy, Codec::Snappy, Codec::Zstd]).unwrap();
     let settings = Settings { codec, ..settings.clone() };
-    write(table, &if rng.bool() { on_gpu(&settings) } else { settings }, 1000)
+    if rng.bool() { write_on_gpu(table, &settings, 1000) } else { write(table, &settings, 1000) }
 }
 
 fn least_budget(file: &Bytes) -> usize {
@@ -279,7 +279,7 @@ fn long_values_and_all_kinds_of_snappy_elements_are_read() {
     );
     let table = RecordBatch::try_from_iter([("texts", texts), ("lists", Arc::new(lists))]).unwrap();
     let settings = Settings { codec: Codec::Snappy, ..settings(3000, 3000) };
-    for settings in [on_gpu(&settings), settings] {
+    for write in [write_on_gpu, write] {
         assert_reads(&plan(&write(&table, &settings, 3000), &Request::default()), &table);
     }
 }

@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use protolane_cuda::Stream;
 use protolane_parquet::{Codec, Column, Settings, Writer};
 
 use crate::error::Public;
@@ -92,38 +91,30 @@ impl ParquetOptions {
 
     /// Where pages are encoded. Under [`Device::Auto`] that is where a scan decodes, and otherwise the CPU.
     pub fn device(mut self, device: Device) -> Self {
-        (self.device, self.gpu) = (device, None);
+        self.device = device;
+        self.gpu = None;
         self
     }
 
     /// Encodes on this GPU, in the order of its stream.
     pub fn gpu(mut self, gpu: Gpu) -> Self {
-        (self.device, self.gpu) = (Device::Gpu(gpu.ordinal()), Some(gpu));
+        self.device = Device::Gpu(gpu.ordinal());
+        self.gpu = Some(gpu);
         self
     }
 
-    pub(crate) fn allows_gpu(&self) -> bool {
-        self.device != Device::Cpu
+    /// Where pages are encoded, and the GPU and stream that the caller chose, if any.
+    pub(crate) fn placement(&self) -> (Device, &[Gpu]) {
+        (self.device, self.gpu.as_slice())
     }
 
-    /// `decoding` is the GPU that the columns will come from, if any.
-    pub(crate) fn settings(&self, decoding: Option<&Gpu>) -> Result<Settings> {
-        let gpu = match (self.device.first(), &self.gpu) {
-            (_, Some(gpu)) => Some(gpu.clone()),
-            (Device::Gpu(ordinal), _) => {
-                Some(decoding.filter(|gpu| gpu.ordinal() == ordinal).cloned().map_or_else(|| Gpu::open(ordinal), Ok)?)
-            }
-            (Device::Auto, _) => decoding.cloned(),
-            _ => None,
-        };
+    pub(crate) fn settings(&self) -> Settings {
         let codec = match self.compression {
             Compression::Snappy => Codec::Snappy,
             Compression::Zstd => Codec::Zstd,
             Compression::None => Codec::Uncompressed,
         };
-        let stream = gpu.as_ref().map(|gpu| Stream::metered(&gpu.0));
-        let (group_rows, page_rows, may_leave_gpu) = (self.row_group_rows, self.page_rows, self.device == Device::Auto);
-        Ok(Settings { codec, group_rows, page_rows, stream, may_leave_gpu, ..Settings::default() })
+        Settings { codec, group_rows: self.row_group_rows, page_rows: self.page_rows, ..Settings::default() }
     }
 }
 
@@ -148,13 +139,12 @@ pub struct ParquetWriter<W: Write + Send>(Writer<W>);
 impl<W: Write + Send> ParquetWriter<W> {
     /// Starts a file in `sink`.
     pub fn new(sink: W, schema: SchemaRef, options: &ParquetOptions) -> Result<Self> {
-        Writer::new(sink, schema, options.settings(None)?).public().map(Self)
-    }
-
-    /// A writer that encodes as usual, and then drops the result where it was made. Not part of the stable API.
-    #[doc(hidden)]
-    pub fn for_benchmark(sink: W, schema: SchemaRef, options: &ParquetOptions) -> Result<Self> {
-        Writer::new(sink, schema, Settings { discard: true, ..options.settings(None)? }).public().map(Self)
+        let gpu = match (&options.gpu, options.device.first_gpu()) {
+            (Some(gpu), _) => Some(gpu.clone()),
+            (None, Some(ordinal)) => Some(Gpu::open(ordinal)?),
+            (None, None) => None,
+        };
+        Writer::new(sink, schema, options.settings(), gpu.map(|gpu| gpu.0)).public().map(Self)
     }
 
     /// Adds rows, whose columns must have the schema's types.
@@ -174,7 +164,7 @@ impl<W: Write + Send> ParquetWriter<W> {
 
     /// Writes the remaining rows and the footer, and gives the sink back. Without this call there is no valid file.
     pub fn finish(self) -> Result<W> {
-        Ok(self.0.finish().public()?.0)
+        self.0.finish().public()
     }
 }
 

@@ -1,26 +1,23 @@
 //! The options of a scan, and opening its inputs.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_schema::Schema;
-use protolane_io::{
-    Chunk, Framing, IndexStates, Limits, Progress, Records, TableOptions, Tables, find_inputs, is_same_file,
-};
-use protolane_plan::near_matches;
+use protolane_io::{Framing, Progress, StopFlag, find_inputs};
+use protolane_pipeline::Totals;
 
 use super::layout::Layout;
-use super::reader::Reader;
-use super::rejects::Rejects;
-use super::{Scan, ScanHandle, hints};
-use crate::decoder::Job;
+use super::resources::Resources;
+use super::run::{Inputs, Setup};
+use super::{Scan, ScanHandle, State, Tally};
+use crate::decoder::default_threads;
 use crate::error::Public;
-use crate::memory::MemoryLimit;
-use crate::{Decoder, Device, Error, Gpu, Result, Stats};
+use crate::output::refuse_if_taken;
+use crate::sources::{TableSettings, Tables};
+use crate::{Decoder, Device, Error, Result};
 
 const DEFAULT_MESSAGE_BYTES: usize = 256 << 20;
-const CPU_CHUNK_BYTES_PER_THREAD: usize = 8 << 20;
-const MOST_CHUNK_BYTES: usize = 128 << 20;
 
 /// Chooses how files are read. Made by [`Scan::builder`].
 #[derive(Clone, Debug, Default)]
@@ -82,7 +79,7 @@ impl ScanBuilder {
         self
     }
 
-    /// Sizes chunks, batches and row groups to fit this much host memory, and again this much of a GPU's.
+    /// Keeps the scan within this much host memory, and again within this much of each GPU's.
     ///
     /// It must be at least 256 MiB, or 1 GiB for a GPU. A record may have a 64th of it, and a row group a 16th.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
@@ -108,7 +105,8 @@ impl ScanBuilder {
         self
     }
 
-    /// How many threads work.
+    /// How many cores to keep busy. A GPU adds a few threads that mostly wait. Default: the decoder's threads, or else
+    /// one for each core.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self
@@ -120,93 +118,77 @@ impl ScanBuilder {
         self
     }
 
-    /// Finds the inputs, settles the columns, and starts reading.
-    pub fn open(mut self) -> Result<Scan> {
+    /// Finds the inputs, and settles the columns.
+    pub fn open(self) -> Result<Scan> {
         let record_limit = self.check()?;
-        let needs_gpu = self.decoder.as_ref().map_or(self.device, Decoder::device).first_gpu().is_some();
-        let memory = self.memory_limit.map(|bytes| MemoryLimit::new(bytes, needs_gpu)).transpose()?;
-        if let (Some(decoder), Some(memory)) = (&mut self.decoder, memory) {
-            *decoder = decoder.within(memory)?;
-        }
-        let inputs = find_inputs(&self.inputs).public()?;
-        let mut taken: Vec<PathBuf> = inputs.iter().filter_map(|input| input.path.clone()).collect();
-        let rejects = self.rejects.as_deref().map(|path| {
-            refuse_if_taken(path, &taken)?;
-            taken.push(path.to_owned());
-            Rejects::create(path, self.replace_rejects)
-        });
-        let rejects = rejects.transpose()?;
-        let total_bytes = inputs.iter().map(|input| input.size).sum::<Option<u64>>();
-        let known_bytes = total_bytes.unwrap_or(0);
-        self.decoder.iter().for_each(|decoder| decoder.0.cpu.expect(known_bytes));
-        // With a limit on rows, most of the input may never be read.
-        let work_bytes = if self.limit.is_some() { 0 } else { known_bytes };
-        let gpu = self.decoder.as_ref().map(|decoder| decoder.gpu_for(Job::Decode, work_bytes)).transpose()?.flatten();
-        let reading = match (self.device.first(), &self.decoder) {
-            (Device::Gpu(ordinal), None) => {
-                Some(Gpu(Gpu::open(ordinal)?.0.limited(self.memory_limit.unwrap_or(usize::MAX))))
+        let device = self.decoder.as_ref().map_or(self.device, Decoder::device);
+        let threads = self.threads.or(self.decoder.as_ref().and_then(Decoder::given_threads));
+        let resources =
+            Resources::new(threads.unwrap_or_else(default_threads), self.memory_limit, record_limit, device)?;
+        let decoder = match (self.decoder, resources.decode_limits()) {
+            (Some(decoder), Some((batch_bytes, row_bytes))) => Some(decoder.within(batch_bytes, row_bytes)?),
+            (decoder, _) => decoder,
+        };
+        let given_gpus = match &decoder {
+            Some(decoder) => decoder.given_gpu().to_vec(),
+            None => {
+                // A GPU that is asked for must be usable, whatever comes of the inputs.
+                if let Some(ordinal) = device.first_gpu() {
+                    crate::Gpu::open(ordinal)?;
+                }
+                Vec::new()
             }
-            _ => None,
         };
-        let working = gpu.as_ref().map(|on_gpu| &on_gpu.gpu).or(reading.as_ref());
-        let threads = self.decoder.as_ref().map_or_else(rayon::current_num_threads, Decoder::threads);
-        let may_start_gpu = self.decoder.as_ref().is_some_and(|decoder| decoder.prefers_gpu(Job::Convert, work_bytes));
-        let chunk = match (working.is_some() || may_start_gpu, self.limit) {
-            (_, Some(_)) => CPU_CHUNK_BYTES_PER_THREAD / 8,
-            (true, _) => MOST_CHUNK_BYTES,
-            (false, _) => MOST_CHUNK_BYTES.min(threads * CPU_CHUNK_BYTES_PER_THREAD),
-        };
-        let limits = Limits { chunk, record: record_limit, memory: None };
-        let limits = memory.map_or(limits, |memory| memory.for_reading(limits));
 
-        let (progress, mut index_states) = (Progress::default(), IndexStates::default());
-        let (kept, chunks): (_, Box<dyn Iterator<Item = protolane_io::Result<Chunk>> + Send>) =
-            match (&self.decoder, &self.column) {
-                (Some(decoder), None) => {
-                    let decoder = decoder.clone();
-                    let vet = Box::new(move |head: &_| hints::vet_framing(&decoder, head));
-                    (
-                        Arc::new(Schema::empty()),
-                        Box::new(Records::new(inputs, self.framing, vet, limits, progress.clone())),
-                    )
-                }
-                _ => {
-                    let suggest = |name: &str, names: &[&str]| near_matches(name, names.iter().copied());
-                    let stream = reading.as_ref().map(|gpu| gpu.0.clone());
-                    let options = TableOptions {
-                        column: self.column.clone(),
-                        keep: self.keep,
-                        suggest,
-                        chunk_bytes: limits.chunk,
-                        memory: limits.memory,
-                        stream,
-                    };
-                    let tables = Tables::new(inputs, options, progress.clone()).public()?;
-                    index_states = tables.index_states();
-                    (tables.kept(), Box::new(tables))
-                }
-            };
-        let layout = Layout::new(kept, self.decoder.as_ref(), self.nest)?;
-        let stats = Stats { device: working.map_or(Device::Cpu, |gpu| Device::Gpu(gpu.ordinal())), ..Stats::default() };
+        let files = find_inputs(&self.inputs).public()?;
+        let total_bytes = files.iter().map(|input| input.size).sum::<Option<u64>>();
+        let known_bytes = files.iter().filter_map(|input| input.size).sum();
+        let mut taken: Vec<PathBuf> = files.iter().filter_map(|input| input.path.clone()).collect();
+        let mut tally = Tally::default();
+        if let Some(path) = &self.rejects {
+            refuse_if_taken(path, &taken)?;
+            taken.push(path.clone());
+            tally = Tally::with_rejects(path, self.replace_rejects)?;
+        }
+        if let Some(decoder) = &decoder {
+            decoder.0.cpu.expect(known_bytes);
+        }
+
+        let (tally, progress, stop) = (Arc::new(tally), Progress::default(), StopFlag::default());
+        let (inputs, kept) = match (decoder.clone(), self.column) {
+            (Some(decoder), None) => (Inputs::Records(files, self.framing, decoder), Arc::new(Schema::empty())),
+            (decoder, column) => {
+                let (keep, memory_limit) = (self.keep, self.memory_limit);
+                let (progress, stop, tally) = (progress.clone(), stop.clone(), tally.clone());
+                let tables = Tables::open(files, TableSettings { column, keep, memory_limit, progress, stop, tally })?;
+                let kept = tables.kept();
+                (Inputs::Tables(tables, decoder), kept)
+            }
+        };
+        let Layout { schema, transforms } = Layout::new(kept, decoder.as_ref(), self.nest.as_deref())?;
+        let row_limit = self.limit.filter(|&rows| rows < u64::MAX);
+        let setup = Setup {
+            inputs,
+            transforms,
+            row_limit,
+            device,
+            given_gpus,
+            // With a limit on rows, most of the input may never be read.
+            work_bytes: if row_limit.is_some() { 0 } else { known_bytes },
+            resources: resources.clone(),
+            tally: tally.clone(),
+            stop,
+        };
         Ok(Scan {
-            reader: Reader::start(chunks)?,
-            handle: ScanHandle { progress, total_bytes, cancelled: Arc::default() },
-            decoder: self.decoder,
-            gpu,
-            reading,
-            index_states,
-            layout,
-            rejects,
+            state: State::Ready(Box::new(setup)),
+            schema,
+            decodes: decoder.is_some(),
+            resources,
             taken,
-            limits,
-            work_bytes,
-            rows_left: self.limit.unwrap_or(u64::MAX),
-            current: None,
-            stats,
-            first_bad_row: None,
-            keeps_on_device: false,
-            has_left_gpu: false,
-            is_done: false,
+            handle: ScanHandle { progress, total_bytes, cancelled: Arc::default() },
+            tally,
+            totals: Totals::default(),
+            gpus: Vec::new(),
         })
     }
 
@@ -214,37 +196,24 @@ impl ScanBuilder {
     fn check(&self) -> Result<usize> {
         let (decodes, has_column) = (self.decoder.is_some(), self.column.is_some());
         let limit = self.max_message_size.unwrap_or(DEFAULT_MESSAGE_BYTES);
-        let refusals = [
-            (self.inputs.is_empty(), "there is no input"),
-            (!decodes && has_column, "--column needs --schema, to decode it with"),
-            (
-                !decodes && (self.framing.is_some() || self.nest.is_some() || self.rejects.is_some()),
-                "--framing, --nest and --rejects need --schema",
-            ),
-            (decodes && !has_column && !self.keep.is_empty(), "--keep needs --column, and a Parquet or Arrow input"),
-            (
-                has_column && self.framing.is_some(),
-                "--framing does not apply to --column, whose every value is one record",
-            ),
-            (
-                self.keep.iter().enumerate().any(|(at, name)| self.keep[..at].contains(name)),
-                "--keep names a column twice",
-            ),
-            (limit == 0 || limit > i32::MAX as usize, "--max-message-size must be above 0 and below 2 GiB"),
-        ];
-        // A record shares 31 bits of offsets with its frame.
-        refusals
-            .iter()
-            .find(|refusal| refusal.0)
-            .map_or(Ok(limit.min(i32::MAX as usize - 128)), |refusal| Err(Error::usage(refusal.1)))
-    }
-}
-
-pub(super) fn refuse_if_taken(path: &Path, taken: &[PathBuf]) -> Result<()> {
-    match taken.iter().any(|other| is_same_file(path, other)) {
-        true => {
-            Err(Error::usage(format!("{} is also an input or another output; write somewhere else", path.display())))
-        }
-        false => Ok(()),
+        let refusal = if self.inputs.is_empty() {
+            "there is no input"
+        } else if !decodes && has_column {
+            "`.column()` needs `.schema()`, to decode it with"
+        } else if !decodes && (self.framing.is_some() || self.nest.is_some() || self.rejects.is_some()) {
+            "`.framing()`, `.nest()` and `.rejects()` need `.schema()`"
+        } else if decodes && !has_column && !self.keep.is_empty() {
+            "`.keep()` needs `.column()`, and a Parquet or Arrow input"
+        } else if has_column && self.framing.is_some() {
+            "`.framing()` does not apply to `.column()`, whose every value is one record"
+        } else if self.keep.iter().enumerate().any(|(at, name)| self.keep[..at].contains(name)) {
+            "`.keep()` names a column twice"
+        } else if limit == 0 || limit > i32::MAX as usize {
+            "`.max_message_size()` must be above 0 and below 2 GiB"
+        } else {
+            // A record shares 31 bits of offsets with its frame.
+            return Ok(limit.min(i32::MAX as usize - 128));
+        };
+        Err(Error::usage(refusal))
     }
 }

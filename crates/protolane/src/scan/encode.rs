@@ -1,55 +1,63 @@
 //! Writes a scan's rows as a file of records.
 
-use std::time::Instant;
+use std::sync::Arc;
 
-use protolane_io::{AtomicFile, Input, IoError, write_record};
+use arrow_array::{Array, LargeBinaryArray};
+use protolane_io::{Input, IoError, write_record};
 
-use super::{Scan, builder};
+use super::Scan;
+use super::resources::Purpose;
 use crate::error::Public;
+use crate::sinks::record_batch;
 use crate::{BadRow, Encoder, Error, ErrorKind, Framing, Output, Result, Stats};
+
+/// The messages of one batch. A value that does not fit ends the scan only when its turn has come.
+struct Messages {
+    encoded: Result<LargeBinaryArray>,
+    origin: (Arc<str>, u64),
+}
 
 impl Scan {
     /// Encodes all rows to a file of any name, which appears only when it is complete. Without a `framing`, that is
     /// [`Framing::TfRecord`] for a `.tfrecord` file and otherwise delimited.
     pub fn encode_to(mut self, encoder: &Encoder, output: &Output, framing: Option<Framing>) -> Result<Stats> {
-        builder::refuse_if_taken(output.path(), &self.taken)?;
-        let is_tfrecord = Input { path: Some(output.path().into()), size: None }.has_extension("tfrecord");
+        if output.is_folder() {
+            return Err(Error::usage(format!("{} is a folder, and records go to one file", output.path.display())));
+        }
+        output.refuse_to_replace(&self.taken)?;
+        let is_tfrecord = Input { path: Some(output.path.clone()), size: None }.has_extension("tfrecord");
         let framing = framing.unwrap_or(if is_tfrecord { Framing::TfRecord } else { Framing::Delimited });
-        let not_single = || Error::new(ErrorKind::Data, "--framing single needs exactly one row");
-        let mut file = AtomicFile::create(output.path(), output.replaces()).public()?;
-        while let Some(batch) = self.next_batch()? {
-            let started = Instant::now();
-            if framing == Framing::Single && self.stats.rows > 1 {
-                return Err(not_single());
-            }
-            let messages = encoder.encode(&batch).map_err(|error| self.in_input(error, batch.num_rows()))?;
-            let written = messages.iter().flatten().try_for_each(|message| write_record(framing, message, &mut file));
-            written.map_err(|error| IoError::file(output.path().display(), error)).public()?;
-            self.stats.record_bytes += messages.values().len() as u64;
-            self.stats.write_time += started.elapsed();
-        }
-        if framing == Framing::Single && self.stats.rows == 0 {
-            return Err(not_single());
-        }
-        self.handle.check()?;
-        self.commit_rejects()?;
-        self.stats.output_bytes = file.commit().public()?;
-        Ok(self.stats())
-    }
+        let (schema, encoder, decodes) = (self.schema(), encoder.clone(), self.decodes);
+        let (mut rows, mut record_bytes) = (0, 0);
 
-    /// Numbers a bad row of the last batch as its file does or, if the rows were decoded, as the whole result does.
-    fn in_input(&self, error: Error, batch_rows: usize) -> Error {
-        let Some(bad) = error.bad_row().cloned() else { return error };
-        let from_end = batch_rows - bad.row as usize;
-        let (file, row) = match self
-            .current
-            .as_ref()
-            .filter(|_| self.decoder.is_none())
-            .map(|current| current.locate_from_end(from_end))
-        {
-            Some((file, row)) => (Some(file), row),
-            None => (None, self.stats.rows - from_end as u64),
-        };
-        Error::misfit(BadRow { file, row, ..bad })
+        let output_bytes = self.write_file(output, |scan, file, name| {
+            let mut batches = scan.deliver(Purpose::Rows, move |table| {
+                let encoded = encoder.encode(&record_batch(&table, &schema)?);
+                let bytes = encoded.as_ref().map_or(0, Array::get_array_memory_size);
+                Ok((Messages { encoded, origin: table.origin }, bytes))
+            })?;
+            while let Some(Messages { encoded, origin }) = batches.next()? {
+                // A row is numbered as its file does or, if it was decoded, as the whole result does.
+                let (input, first_row) = if decodes { (None, rows) } else { (Some(origin.0.to_string()), origin.1) };
+                let messages = encoded.map_err(|error| match error.bad_row().cloned() {
+                    Some(bad) => Error::misfit(BadRow { file: input, row: first_row + bad.row, ..bad }),
+                    None => error,
+                })?;
+                rows += messages.len() as u64;
+                record_bytes += messages.values().len() as u64;
+                if framing == Framing::Single && rows > 1 {
+                    break;
+                }
+                for message in messages.iter().flatten() {
+                    write_record(framing, message, file).map_err(|error| IoError::file(name, error)).public()?;
+                }
+            }
+            if framing == Framing::Single && rows != 1 {
+                return Err(Error::new(ErrorKind::Data, "`.framing(single)` needs exactly one row"));
+            }
+            Ok(())
+        })?;
+        let stats = self.stats();
+        Ok(Stats { record_bytes: stats.record_bytes + record_bytes, output_bytes, ..stats })
     }
 }

@@ -3,53 +3,56 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_array::{Array, BooleanArray, RecordBatch};
-use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use protolane_parquet::Column;
+use protolane_pipeline::{Failure, Lane, Table, Transform};
 
-use crate::batches::Columns;
-use crate::output::Table;
 use crate::{Decoder, Error, OnError, Result};
 
 const MALFORMED: &str = "_malformed";
 
 pub(super) struct Layout {
     pub schema: SchemaRef,
-    is_nested: bool,
-    has_flag: bool,
+    /// What makes its columns of those that are decoded.
+    pub transforms: Vec<Box<dyn Transform>>,
 }
 
 impl Layout {
-    pub fn new(kept: SchemaRef, decoder: Option<&Decoder>, nest: Option<String>) -> Result<Self> {
-        let Some(decoder) = decoder else { return Ok(Self { schema: kept, is_nested: false, has_flag: false }) };
+    pub fn new(kept: SchemaRef, decoder: Option<&Decoder>, nest: Option<&str>) -> Result<Self> {
+        let mut transforms: Vec<Box<dyn Transform>> = Vec::new();
+        let Some(decoder) = decoder else { return Ok(Self { schema: kept, transforms }) };
 
-        let (is_nested, has_flag) = (nest.is_some(), decoder.on_error() == OnError::Null);
         let mut fields: Vec<Field> = kept.fields().iter().map(|field| (**field).clone()).collect();
-        match nest {
-            Some(name) => fields.push(Field::new(name, DataType::Struct(decoder.fields().clone()), true)),
+        if let Some(name) = nest {
+            fields.push(Field::new(name, DataType::Struct(decoder.fields().clone()), true));
+        } else {
+            transforms.push(Box::new(Unnest { column: fields.len() }));
             // With no struct above them, the columns themselves hold the null rows.
-            None => fields.extend(decoder.fields().iter().map(|field| (**field).clone().with_nullable(true))),
+            fields.extend(decoder.fields().iter().map(|field| (**field).clone().with_nullable(true)));
         }
-        fields.extend(has_flag.then(|| Field::new(MALFORMED, DataType::Boolean, true)));
+        if decoder.on_error() == OnError::Null {
+            fields.push(Field::new(MALFORMED, DataType::Boolean, true));
+        }
         let mut names = HashSet::new();
         if let Some(clash) = fields.iter().find(|field| !names.insert(field.name())) {
-            let fix =
-                if is_nested { "choose another name" } else { "--nest NAME puts the decoded fields under one column" };
+            let fix = match nest {
+                Some(_) => "choose another name",
+                None => "`.nest(NAME)` puts the decoded fields under one column",
+            };
             return Err(Error::usage(format!("two columns would be named `{}`; {fix}", clash.name())));
         }
-        Ok(Self { schema: Arc::new(Schema::new(fields)), is_nested, has_flag })
+        Ok(Self { schema: Arc::new(Schema::new(fields)), transforms })
     }
+}
 
-    /// `is_bad` has a bit for each row of `decoded`, and is read only when bad rows are kept.
-    pub fn table(&self, kept: Option<RecordBatch>, decoded: Columns, is_bad: BooleanBuffer) -> Table {
-        let (rows, decoded) = match decoded {
-            Columns::Host(rows) => (rows.len(), Column::Host(Arc::new(rows))),
-            Columns::Device(rows, stream) => (rows.len, Column::Device(rows, stream)),
-        };
-        let mut columns: Vec<_> = kept.iter().flat_map(RecordBatch::columns).cloned().map(Column::Host).collect();
-        columns.extend(if self.is_nested { vec![decoded] } else { decoded.into_children() });
-        columns.extend(self.has_flag.then(|| Column::Host(Arc::new(BooleanArray::new(is_bad, None)))));
-        Table { columns, rows }
+/// Puts the fields of a struct column in its place.
+struct Unnest {
+    column: usize,
+}
+
+impl Transform for Unnest {
+    fn apply(&self, mut table: Table, _: &Lane) -> std::result::Result<Table, Failure> {
+        let fields = table.columns.remove(self.column).into_children();
+        table.columns.splice(self.column..self.column, fields);
+        Ok(table)
     }
 }

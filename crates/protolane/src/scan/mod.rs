@@ -1,58 +1,60 @@
 //! Streams files through a decoder, in bounded memory.
 
+mod bad_rows;
 mod builder;
+mod decode;
 mod encode;
-mod hints;
+pub(crate) mod hints;
 mod layout;
-mod reader;
-mod records;
-mod rejects;
+mod resources;
+mod run;
+mod tally;
+#[cfg(test)]
+mod tests;
 mod write;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 pub use builder::ScanBuilder;
-use layout::Layout;
-use protolane_io::{IndexStates, IoError, Limits, Progress, write_json_lines};
-use reader::Reader;
-use records::Current;
-use rejects::Rejects;
+use protolane_cuda::Stream;
+use protolane_io::{Progress, StopFlag};
+use protolane_pipeline::{Gpus, Table, Totals};
+pub(crate) use resources::Purpose;
+use resources::Resources;
+use run::{Devices, Inputs, Setup};
+pub(crate) use run::{PATIENCE, Run};
+pub(crate) use tally::Tally;
 
-use crate::decoder::OnGpu;
-use crate::error::IntoError;
-use crate::output::Table;
-use crate::{Decoder, Error, ErrorKind, Gpu, IndexState, Result, Stats};
+use crate::sinks::{Delivery, ToCaller, record_batch};
+use crate::{Device, Error, ErrorKind, GpuSet, Result, Stats};
 
 /// The rows of some files, as record batches in input order. After an error there are no more.
+///
+/// A scan has threads of its own, from when its first rows are asked for until it ends or is dropped. They read ahead of
+/// the caller, within a bounded amount of memory.
 pub struct Scan {
-    decoder: Option<Decoder>,
-    gpu: Option<Arc<OnGpu>>,
-    /// The GPU that reads Parquet inputs, when nothing is decoded.
-    reading: Option<Gpu>,
-    index_states: IndexStates,
-    layout: Layout,
-    reader: Reader,
-    handle: ScanHandle,
-    rejects: Option<Rejects>,
+    state: State,
+    schema: SchemaRef,
+    /// Whether it has a decoder.
+    decodes: bool,
+    resources: Resources,
     /// The files that no output may replace.
     taken: Vec<PathBuf>,
-    limits: Limits,
-    /// How much input is known to come, for the choice of a device.
-    work_bytes: u64,
-    rows_left: u64,
-    current: Option<Current>,
-    stats: Stats,
-    first_bad_row: Option<String>,
-    /// Whether decoded columns go on to a writer on their GPU.
-    keeps_on_device: bool,
-    has_left_gpu: bool,
-    is_done: bool,
+    handle: ScanHandle,
+    tally: Arc<Tally>,
+    totals: Totals,
+    /// Those of each run that has been started.
+    gpus: Vec<Arc<Gpus>>,
+}
+
+enum State {
+    Ready(Box<Setup>),
+    Iterating(Delivery<RecordBatch>),
+    Ended,
 }
 
 /// Follows or stops a [`Scan`] from another thread.
@@ -93,7 +95,7 @@ impl Scan {
 
     /// The columns of every batch.
     pub fn schema(&self) -> SchemaRef {
-        self.layout.schema.clone()
+        self.schema.clone()
     }
 
     /// A handle for other threads.
@@ -101,80 +103,82 @@ impl Scan {
         self.handle.clone()
     }
 
-    /// The counts so far.
+    /// The counts so far, which may be ahead of the batches that have been taken.
     pub fn stats(&self) -> Stats {
-        let (mut stats, states) = (self.stats.clone(), self.index_states.list());
-        stats.indexed_files = states.iter().filter(|file| file.1 == IndexState::Valid).count() as u64;
-        stats.unindexed_files = states.len() as u64 - stats.indexed_files;
-        stats.warnings = hints::warnings(&stats, self.first_bad_row.as_deref(), &states);
-        stats.warnings.extend(self.has_left_gpu.then(|| "the GPU ran out of memory, so the CPU took over".into()));
-        if let Some(usage) = self.reading.as_ref().map(|gpu| gpu.0.usage()) {
-            stats.kernel_launches += usage.launches;
-            stats.host_waits += usage.waits;
+        let mut stats = self.tally.stats();
+        [stats.read_time, stats.decode_time, stats.write_time] = self.totals.times();
+        let streams: Vec<&Stream> = self.gpus.iter().flat_map(|gpus| gpus.streams()).collect();
+        for stream in &streams {
+            stats.kernel_launches += stream.usage().launches;
+            stats.host_waits += stream.usage().waits;
+        }
+        if let Some(first) = streams.first() {
+            stats.device = match GpuSet::new(streams.iter().map(|stream| stream.device())) {
+                Ok(set) if set.ordinals().count() > 1 => Device::Gpus(set),
+                _ => Device::Gpu(first.device()),
+            };
+        } else if let State::Ready(setup) = &self.state {
+            stats.device = setup.device.first_gpu().map_or(Device::Cpu, Device::Gpu);
+        }
+        if let Some(why) = self.gpus.iter().find_map(|gpus| gpus.why_abandoned()) {
+            stats.warnings.push(format!("{why}, so the CPU took over"));
         }
         stats
     }
 
-    /// Writes all rows as JSON lines. A closed pipe ends the scan early, and is no error.
-    pub fn write_json_lines(mut self, mut out: impl Write + Send) -> Result<Stats> {
-        while let Some(batch) = self.next_batch()? {
-            match install(self.decoder.as_ref(), || write_json_lines(&batch, &mut out).and_then(|()| out.flush())) {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
-                outcome => {
-                    outcome.map_err(|error| Error::new(ErrorKind::Io, format!("cannot write the rows: {error}")))?
-                }
-            }
+    /// What gives the rows that the caller has not taken yet.
+    fn take_setup(&mut self) -> Setup {
+        let rest = match std::mem::replace(&mut self.state, State::Ended) {
+            State::Ready(setup) => return *setup,
+            State::Iterating(batches) => Some(batches),
+            State::Ended => None,
+        };
+        Setup {
+            inputs: Inputs::Delivered(rest),
+            transforms: Vec::new(),
+            row_limit: None,
+            device: Device::Cpu,
+            given_gpus: Vec::new(),
+            work_bytes: 0,
+            resources: self.resources.clone(),
+            // These rows have been counted.
+            tally: Arc::default(),
+            stop: StopFlag::default(),
         }
-        self.commit_rejects()?;
-        Ok(self.stats())
     }
 
-    fn commit_rejects(&mut self) -> Result<()> {
-        self.rejects.take().map_or(Ok(()), Rejects::commit)
+    /// Starts a run whose lanes `convert` each table to an item, and say how much memory that takes.
+    fn deliver<T: Send + 'static>(
+        &mut self,
+        purpose: Purpose,
+        convert: impl Fn(Table) -> Result<(T, usize)> + Send + Sync + 'static,
+    ) -> Result<Delivery<T>> {
+        let setup = self.take_setup();
+        let decoding = setup.open_gpus(purpose)?;
+        let devices = Devices { all: Gpus::new(decoding.clone()), decoding };
+        self.gpus.push(devices.all.clone());
+        ToCaller::deliver(Box::new(convert), |sink| setup.start(sink, purpose, &devices, &self.handle, &self.totals))
+    }
+
+    fn record_batches(&mut self, schema: SchemaRef) -> Result<Delivery<RecordBatch>> {
+        self.deliver(Purpose::Columns, move |table| {
+            let batch = record_batch(&table, &schema)?;
+            let own_bytes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
+            let bytes = own_bytes.sum();
+            Ok((batch, bytes))
+        })
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        self.next_table()?.map(|table| table.into_batch(&self.layout.schema)).transpose()
-    }
-
-    fn next_table(&mut self) -> Result<Option<Table>> {
-        while self.rows_left > 0 {
-            self.handle.check()?;
-            let Some(mut current) = self.current.take() else {
-                let (chunk, read_time) = self.reader.next(&self.handle)?;
-                self.stats.read_time += read_time;
-                match chunk {
-                    Some(chunk) => {
-                        self.current = Some(Current::new(chunk.map_err(|error| self.explain(error))?, self.limits)?)
-                    }
-                    None => break,
-                }
-                continue;
-            };
-            let started = Instant::now();
-            let Some(table) = self.next_of(&mut current)? else { continue };
-            self.stats.decode_time += started.elapsed();
-            self.stats.rows += table.rows as u64;
-            self.rows_left -= table.rows as u64;
-            self.current = Some(current);
-            return Ok(Some(table));
+        if let State::Ready(_) = self.state {
+            self.state = State::Iterating(self.record_batches(self.schema())?);
         }
-        Ok(None)
-    }
-
-    fn explain(&self, error: IoError) -> Error {
-        let hint = match (&error, &self.decoder) {
-            (IoError::Frame { head, .. }, Some(decoder)) => hints::for_framing(decoder, head),
-            _ => None,
-        };
-        error.into_error().with_hint(hint)
-    }
-}
-
-fn install<T: Send>(decoder: Option<&Decoder>, work: impl FnOnce() -> T + Send) -> T {
-    match decoder {
-        Some(decoder) => decoder.install(work),
-        None => work(),
+        let State::Iterating(batches) = &mut self.state else { return Ok(None) };
+        let batch = batches.next()?;
+        if batch.is_none() {
+            self.tally.commit_rejects()?;
+        }
+        Ok(batch)
     }
 }
 
@@ -182,17 +186,16 @@ impl Iterator for Scan {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.is_done {
-            return None;
+        let next = self.next_batch().transpose();
+        if !matches!(next, Some(Ok(_))) {
+            self.state = State::Ended;
         }
-        let next = self.next_batch().transpose().or_else(|| self.commit_rejects().err().map(Err));
-        self.is_done = !matches!(next, Some(Ok(_)));
         next
     }
 }
 
 impl std::fmt::Debug for Scan {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Scan").field("schema", &self.layout.schema).finish_non_exhaustive()
+        f.debug_struct("Scan").field("schema", &self.schema).finish_non_exhaustive()
     }
 }

@@ -1,105 +1,151 @@
-//! Writes a scan's rows to a file, while the next ones are decoded.
+//! Writes a scan's rows to a file, a folder or a stream.
 
-use std::sync::mpsc::{channel, sync_channel};
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Instant;
 
-use protolane_parquet::Workers;
+use arrow_ipc::writer::FileWriter;
+use arrow_schema::{DataType, FieldRef, Schema};
+use protolane_cuda::Stream;
+use protolane_io::{AtomicFile, IoError, write_json_lines};
+use protolane_parquet::{Encoder, Settings};
+use protolane_pipeline::{Gpus, Sink};
 
-use super::{Scan, builder, install};
-use crate::decoder::Job;
-use crate::error::IntoError;
-use crate::memory::MemoryLimit;
-use crate::output::{Sink, Table};
-use crate::{Decoder, Device, Output, Result, Stats};
-
-/// How much may wait for a sink that has a thread of its own.
-struct Backlog {
-    tables: usize,
-    host_bytes: usize,
-}
+use super::Scan;
+use super::resources::Purpose;
+use super::run::{Devices, public_error};
+use crate::error::Public;
+use crate::output::Format;
+use crate::sinks::{Delivery, Destination, Encoding, ParquetSink, record_batch};
+use crate::{Device, Error, ErrorKind, Output, ParquetOptions, Result, Stats};
 
 impl Scan {
-    /// Writes all rows to a file, which appears under its name only when it is complete.
+    /// Writes all rows to a file or a folder, which appears under its name only when it is complete.
     pub fn write_to(mut self, output: &Output) -> Result<Stats> {
-        builder::refuse_if_taken(output.path(), &self.taken)?;
-        if let Some(decoder) = self.decoder.as_ref().filter(|_| self.gpu.is_none() && output.suits_gpu()) {
-            self.gpu = decoder.gpu_for(Job::Convert, self.work_bytes)?;
-        }
-        let threads = self.decoder.as_ref().map_or_else(rayon::current_num_threads, Decoder::threads);
-        let is_beside_pool = threads > 1 && rayon::current_thread_index().is_none();
-        let has_all_cores = std::thread::available_parallelism().is_ok_and(|cores| threads >= cores.get());
-        let workers = match (is_beside_pool, has_all_cores && self.limits.memory.is_none()) {
-            (true, true) => Workers::Own(threads),
-            (true, false) => Workers::Shared(self.decoder.as_ref().and_then(|decoder| decoder.0.pool.clone())),
-            (false, _) => Workers::Current,
+        let format = output.format()?;
+        output.refuse_to_replace(&self.taken)?;
+        let (path, replace) = (&output.path, output.replace);
+        let output_bytes = match format {
+            Format::Parquet => self.write_parquet(Destination::file(path, replace)?, &output.parquet, u64::MAX)?,
+            Format::ParquetFolder(file_size) => {
+                // Pages are seldom larger than their weight, so a file ends within a quarter of its size.
+                self.write_parquet(Destination::folder(path, replace, file_size)?, &output.parquet, file_size / 2)?
+            }
+            Format::Arrow => self.write_file(output, Self::write_arrow)?,
+            Format::JsonLines => self.write_file(output, |scan, file, name| {
+                let mut lines = scan.json_lines()?;
+                while let Some(text) = lines.next()? {
+                    file.write_all(&text).map_err(|error| IoError::file(name, error)).public()?;
+                }
+                Ok(())
+            })?,
         };
-        let gpu = self.gpu.as_ref().map(|on_gpu| &on_gpu.gpu).or(self.reading.as_ref());
-        let mut sink = output.create(self.schema(), gpu, workers, self.limits.memory.map(MemoryLimit))?;
-        // A thread that waits for the background must stay out of its pool.
-        let is_in_background = is_beside_pool && sink.is_parquet();
-        let (stream, pool_owner) = (sink.stream.clone(), self.decoder.clone().filter(|_| !is_in_background));
-        let backlog = self.backlog(&sink, threads);
-        self.keeps_on_device = stream.is_some();
+        Ok(Stats { output_bytes, ..self.stats() })
+    }
 
-        self.stats.write_time = self.fill(&mut sink, backlog, pool_owner.as_ref())?;
-        let started = Instant::now();
-        let (file, is_on_gpu) = install(pool_owner.as_ref(), || sink.finish())?;
-        self.handle.check()?;
-        // The rejects go first: an output without them would have lost rows.
-        self.commit_rejects()?;
-        self.stats.output_bytes = file.commit().map_err(IntoError::into_error)?;
-        self.stats.write_time += started.elapsed();
-        if let Some(stream) = stream {
-            self.has_left_gpu |= !is_on_gpu;
-            self.stats.device = Device::Gpu(stream.device());
-            self.stats.kernel_launches += stream.usage().launches;
-            self.stats.host_waits += stream.usage().waits;
+    /// Writes all rows as JSON lines. A closed pipe ends the scan early, and is no error.
+    pub fn write_json_lines(mut self, mut out: impl Write + Send) -> Result<Stats> {
+        let mut lines = self.json_lines()?;
+        while let Some(text) = lines.next()? {
+            match out.write_all(&text).and_then(|()| out.flush()) {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+                Err(error) => return Err(unwritable(error)),
+            }
         }
+        drop(lines);
+        self.tally.commit_rejects()?;
         Ok(self.stats())
     }
 
-    fn backlog(&self, sink: &Sink, threads: usize) -> Option<Backlog> {
-        const MOST_TABLES_ON_GPU: usize = 4;
-        const DEVICE_BYTES_PER_TABLE: usize = 16 << 30;
-        const MOST_TABLES: usize = 1 << 10;
-        const BYTES_PER_THREAD: usize = 16 << 20;
-        let tables = match &sink.stream {
-            _ if rayon::current_thread_index().is_some() => return None,
-            Some(stream) => MOST_TABLES_ON_GPU.min(stream.total_memory() / DEVICE_BYTES_PER_TABLE),
-            None if threads > 1 && self.limits.memory.is_none() => MOST_TABLES,
-            None => return None,
-        };
-        Some(Backlog { tables, host_bytes: threads * BYTES_PER_THREAD })
-    }
-
-    /// Gives the time that the writing took.
-    fn fill(&mut self, sink: &mut Sink, backlog: Option<Backlog>, pool_owner: Option<&Decoder>) -> Result<Duration> {
-        let mut write = move |table| {
-            let started = Instant::now();
-            install(pool_owner, || sink.write(table)).map(|()| started.elapsed())
-        };
-        let mut tables = std::iter::from_fn(|| self.next_table().transpose());
-        let Some(backlog) = backlog else {
-            return tables.map(|table| write(table?)).sum();
-        };
-        let ((sender, receiver), (freeing, freed)) = (sync_channel(backlog.tables), channel());
-        std::thread::scope(|scope| {
-            let take = move |(table, bytes)| write(table).inspect(|_| _ = freeing.send(bytes));
-            let writer = scope.spawn(move || receiver.into_iter().map(take).sum::<Result<Duration>>());
-            let mut waiting_bytes = 0;
-            // This fails only after the writer has, and its error is the one to give.
-            let mut send = |table: Table| {
-                while waiting_bytes > backlog.host_bytes {
-                    waiting_bytes -= freed.recv().ok()?;
-                }
-                let bytes = table.host_bytes();
-                waiting_bytes = waiting_bytes + bytes - freed.try_iter().sum::<usize>();
-                sender.send((table, bytes)).ok()
-            };
-            let decoded = tables.find_map(|table| table.map(|table| send(table).is_none().then_some(())).transpose());
-            drop(sender);
-            let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            decoded.unwrap_or(Ok(())).map(|()| written)
+    fn json_lines(&mut self) -> Result<Delivery<Vec<u8>>> {
+        let schema = self.schema();
+        self.deliver(Purpose::Rows, move |table| {
+            let mut text = Vec::new();
+            write_json_lines(&record_batch(&table, &schema)?, &mut text).map_err(unwritable)?;
+            let bytes = text.capacity();
+            Ok((text, bytes))
         })
     }
+
+    /// Has `fill` write a file on this thread, and gives its size. `fill` is given the file's name too.
+    pub(super) fn write_file(
+        &mut self,
+        output: &Output,
+        fill: impl FnOnce(&mut Self, &mut AtomicFile, &str) -> Result<()>,
+    ) -> Result<u64> {
+        let mut file = AtomicFile::create(&output.path, output.replace).public()?;
+        fill(self, &mut file, &output.path.display().to_string())?;
+        self.commit(|| file.commit().public())
+    }
+
+    fn write_arrow(&mut self, file: &mut AtomicFile, name: &str) -> Result<()> {
+        let failed = |error| IoError::file(name, error);
+        let fields: Vec<_> = self.schema.fields().iter().map(without_dictionaries).collect();
+        let schema = Arc::new(Schema::new_with_metadata(fields, self.schema.metadata().clone()));
+        let mut writer = FileWriter::try_new(file, &schema).map_err(failed).public()?;
+        let mut batches = self.record_batches(schema)?;
+        while let Some(batch) = batches.next()? {
+            let (_span, started) = (tracing::info_span!("write").entered(), Instant::now());
+            writer.write(&batch).map_err(failed).public()?;
+            self.totals.add_writing(started);
+        }
+        writer.finish().map_err(failed).public()
+    }
+
+    pub(super) fn write_parquet(
+        &mut self,
+        destination: Destination,
+        options: &ParquetOptions,
+        group_bytes: u64,
+    ) -> Result<u64> {
+        let setup = self.take_setup();
+        let settings = Settings { group_bytes, memory: setup.resources.row_group_memory(), ..options.settings() };
+        let encoder = Encoder::new(&self.schema, settings).public()?;
+
+        let (device, given) = options.placement();
+        let purpose = if device == Device::Cpu { Purpose::Columns } else { Purpose::Parquet };
+        let decoding = setup.open_gpus(purpose)?;
+        let encoding = match device {
+            Device::Auto => decoding.clone(),
+            _ => setup.resources.open_gpus(device, given, purpose, 0)?,
+        };
+        let mut all = decoding.clone();
+        all.extend(encoding.iter().filter(|own| decoding.iter().all(|other| other.device() != own.device())).cloned());
+        let devices = Devices { decoding, all: Gpus::new(all) };
+        self.gpus.push(devices.all.clone());
+
+        let encoding =
+            Encoding { gpus: encoding.iter().map(Stream::device).collect(), may_leave_gpu: device == Device::Auto };
+        let sink = Arc::new(ParquetSink::new(encoder, encoding, destination, self.totals.clone()));
+        setup.start(sink.clone(), Purpose::Parquet, &devices, &self.handle, &self.totals)?.wait()?;
+        self.commit(|| sink.commit().map_err(public_error))
+    }
+
+    fn commit(&self, commit_output: impl FnOnce() -> Result<u64>) -> Result<u64> {
+        let (_span, started) = (tracing::info_span!("commit").entered(), Instant::now());
+        self.handle.check()?;
+        // The rejects go first: an output without them would have lost rows.
+        self.tally.commit_rejects()?;
+        let bytes = commit_output()?;
+        self.totals.add_writing(started);
+        Ok(bytes)
+    }
+}
+
+fn unwritable(error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write the rows: {error}")).with_source(error)
+}
+
+/// An IPC file cannot change a dictionary from batch to batch, so it holds the values.
+fn without_dictionaries(field: &FieldRef) -> FieldRef {
+    Arc::new((**field).clone().with_data_type(match field.data_type() {
+        DataType::Dictionary(_, values) => (**values).clone(),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_dictionaries).collect()),
+        DataType::List(item) => DataType::List(without_dictionaries(item)),
+        DataType::LargeList(item) => DataType::LargeList(without_dictionaries(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(without_dictionaries(item), *size),
+        DataType::Map(entries, sorted) => DataType::Map(without_dictionaries(entries), *sorted),
+        other => other.clone(),
+    }))
 }

@@ -1,0 +1,65 @@
+//! The records that are measured.
+
+use arrow_array::builder::LargeBinaryBuilder;
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt8Type;
+use arrow_array::{Array, LargeBinaryArray, ListViewArray};
+use protolane_io::{Head, HeapBlocks, Limits, Progress, ReadSettings, RecordSplits, Step, StopFlag, find_inputs};
+
+use crate::args::Bench;
+use crate::{BAD_DATA, Failure, Outcome};
+
+fn is_enough(args: &Bench, rows: usize, bytes: usize) -> bool {
+    match args.rows {
+        Some(wanted) => rows >= wanted,
+        None => bytes >= args.size,
+    }
+}
+
+/// The inputs' records, repeated or cut to the size or count asked for.
+pub fn records(args: &Bench) -> Outcome<LargeBinaryArray> {
+    let chunks = read_enough(args)?;
+    let each_record = chunks.iter().flat_map(|chunk| {
+        let values = chunk.values().as_primitive::<UInt8Type>().values();
+        chunk.offsets().iter().zip(chunk.sizes()).map(|(&start, &size)| &values[start as usize..][..size as usize])
+    });
+    if each_record.clone().all(<[u8]>::is_empty) {
+        return Err(Failure { status: BAD_DATA, message: "the input has no bytes to measure".into() });
+    }
+    let mut repeated = LargeBinaryBuilder::new();
+    for (count, record) in each_record.cycle().enumerate() {
+        if is_enough(args, count, repeated.values_slice().len()) {
+            break;
+        }
+        repeated.append_value(record);
+    }
+    Ok(repeated.finish())
+}
+
+fn read_enough(args: &Bench) -> Outcome<Vec<ListViewArray>> {
+    let settings = ReadSettings {
+        framing: args.framing,
+        validate: Box::new(|_: &Head| Ok(())),
+        limits: Limits { chunk: 16 << 20, record: 1 << 30, memory: None },
+        progress: Progress::default(),
+        stop: StopFlag::default(),
+    };
+    let (mut splits, blocks) = (RecordSplits::new(find_inputs(&args.inputs)?, settings), HeapBlocks::new(1));
+    let (mut chunks, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    while let Some(mut split) = splits.next_split()? {
+        loop {
+            let chunk = match split.reader.read(&blocks)? {
+                Step::Chunk(records) | Step::Last(records) => records.rows,
+                Step::Again | Step::Wait(_) => continue,
+                Step::End => break,
+            };
+            rows += chunk.len();
+            bytes += chunk.sizes().iter().map(|&size| size as usize).sum::<usize>();
+            chunks.push(chunk);
+            if is_enough(args, rows, bytes) {
+                return Ok(chunks);
+            }
+        }
+    }
+    Ok(chunks)
+}

@@ -1,0 +1,56 @@
+//! Where rows came from.
+
+use std::sync::Arc;
+
+use crate::Head;
+
+/// The place in the input of each of some consecutive rows, which are known by their indexes.
+#[derive(Debug, Default)]
+pub struct Provenance {
+    /// Where each input's rows begin, in order.
+    pub origins: Vec<Origin>,
+    /// For framed input, where each row's frame starts, counted from anywhere. Only their differences have a meaning.
+    pub frames: Vec<u32>,
+    /// Rows whose frame is whole but whose bytes are known to be wrong, in order, with the reason.
+    pub damaged: Vec<(usize, String)>,
+}
+
+/// The first of the rows that come from one input.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// The input.
+    pub head: Arc<Head>,
+    /// Its index.
+    pub index: usize,
+    /// Its number in the input, from 0.
+    pub row: u64,
+    /// For framed input, where its frame starts in the decompressed file.
+    pub offset: u64,
+}
+
+impl Provenance {
+    /// For rows of a table, which start at this one.
+    pub fn of_table(head: Arc<Head>, row: u64) -> Self {
+        Self { origins: vec![Origin { head, index: 0, row, offset: 0 }], ..Self::default() }
+    }
+
+    /// The place of any row.
+    pub fn locate(&self, index: usize) -> Origin {
+        let first = &self.origins[self.origins.partition_point(|origin| origin.index <= index) - 1];
+        let bytes_between = self.frames.get(index).map_or(0, |frame| frame - self.frames[first.index]);
+        let (row, offset) = (first.row + (index - first.index) as u64, first.offset + u64::from(bytes_between));
+        Origin { head: first.head.clone(), index, row, offset }
+    }
+
+    /// Why a row is damaged, if it is.
+    pub fn damage(&self, index: usize) -> Option<&str> {
+        let at = self.damaged.binary_search_by_key(&index, |row| row.0).ok()?;
+        Some(&self.damaged[at].1)
+    }
+
+    /// The damaged ones among these rows.
+    pub fn damaged_in(&self, rows: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
+        let first = self.damaged.partition_point(|row| row.0 < rows.start);
+        self.damaged[first..].iter().map(|row| row.0).take_while(move |&row| row < rows.end)
+    }
+}

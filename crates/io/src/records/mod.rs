@@ -1,0 +1,177 @@
+//! Files of framed records, divided into splits that can be read side by side.
+//!
+//! | Input | Split | Reader |
+//! |---|---|---|
+//! | Small files | several, which share blocks | `whole` |
+//! | A pipe, a gzip file, a zstd file of one frame | all of it | `whole` |
+//! | A large plain file | a range of bytes | `range` |
+//! | A large zstd file of several frames | some frames | `range` |
+//!
+//! Both readers fill a block of memory (`fill`), and find the records where they lie (`framer`, `guess`). `ready`
+//! verifies and inflates single records.
+
+mod fill;
+mod framer;
+mod guess;
+mod range;
+mod ready;
+mod whole;
+mod zstd_frames;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow_array::ListViewArray;
+use framer::Framer;
+use range::{LargeFile, RangeReader};
+use whole::WholeReader;
+pub(crate) use zstd_frames::window_bytes as zstd_window_bytes;
+
+use crate::stream::{self, Codec, Opened};
+use crate::{Blocks, Framing, Head, Input, IoError, Progress, Provenance, Result, Step, StopFlag};
+
+/// Opening a file costs about as much as reading this many bytes.
+const LEAST_FILE_BYTES: u64 = 8 << 10;
+
+/// Sizes in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// About how large a chunk is.
+    pub chunk: usize,
+    /// The largest record, which must be below 2 GiB.
+    pub record: usize,
+    /// The limit on memory, if that has set the others.
+    pub memory: Option<usize>,
+}
+
+impl Limits {
+    /// The limit on a record, and how to raise it.
+    pub fn describe_record(&self) -> String {
+        let option = match self.memory {
+            Some(_) => "the lesser of `.max_message_size()` and a 64th of `.memory_limit()`",
+            None => "`.max_message_size()`",
+        };
+        format!("the limit of {} ({option})", self.record)
+    }
+}
+
+/// Looks at an input whose framing was not given, and may refuse it.
+type Validate = Box<dyn Fn(&Head) -> Result<()> + Send + Sync>;
+
+/// How files of records are read.
+pub struct ReadSettings {
+    /// With `None`, each input's name decides.
+    pub framing: Option<Framing>,
+    /// Asked about each input, when there is no `framing`.
+    pub validate: Validate,
+    /// The sizes.
+    pub limits: Limits,
+    /// Counts what is read.
+    pub progress: Progress,
+    /// Ends the wait for a pipe.
+    pub stop: StopFlag,
+}
+
+impl ReadSettings {
+    fn open(&self, input: &Input, progress: &Progress) -> Result<(Opened, Framer)> {
+        let is_tfrecord = input.has_extension("tfrecord") || input.has_extension("tfrecords");
+        let framing = self.framing.unwrap_or(if is_tfrecord { Framing::TfRecord } else { Framing::Delimited });
+        let opened = stream::open(input, Some(framing), self.limits.memory, progress, &self.stop)?;
+        if self.framing.is_none() {
+            (self.validate)(&opened.head)?;
+        }
+        let framer = Framer::new(opened.head.clone(), framing, self.limits);
+        Ok((opened, framer))
+    }
+}
+
+/// Consecutive records from one or more inputs.
+#[derive(Debug)]
+pub struct Records {
+    /// Each is a list of bytes.
+    pub rows: ListViewArray,
+    /// Where they came from.
+    pub provenance: Provenance,
+    /// The memory that they keep in use.
+    pub bytes: usize,
+}
+
+/// Reads one split. After an error it is not used again.
+pub trait RecordReader: Send {
+    /// Reads about one chunk, into memory from `blocks`.
+    fn read(&mut self, blocks: &dyn Blocks) -> Result<Step<Records>>;
+
+    /// The memory that it keeps until the next call.
+    fn held_bytes(&self) -> usize;
+}
+
+/// Some of the input.
+pub struct RecordSplit {
+    /// Its reader.
+    pub reader: Box<dyn RecordReader>,
+    /// Its size as it is stored, unless it is a pipe.
+    pub stored_bytes: Option<u64>,
+    /// Whether it is a large input that can only be read from start to end.
+    pub is_stream: bool,
+}
+
+/// The splits of some inputs, in order.
+pub struct RecordSplits {
+    inputs: VecDeque<Input>,
+    settings: Arc<ReadSettings>,
+    large_file: Option<LargeFile>,
+}
+
+impl RecordSplits {
+    /// Opens nothing yet.
+    pub fn new(inputs: Vec<Input>, settings: ReadSettings) -> Self {
+        Self { inputs: inputs.into(), settings: Arc::new(settings), large_file: None }
+    }
+
+    /// `None` at the end.
+    pub fn next_split(&mut self) -> Result<Option<RecordSplit>> {
+        if let Some(range) = self.large_file.as_mut().and_then(LargeFile::next_range) {
+            return Ok(Some(range_split(range)));
+        }
+        self.large_file = None;
+        let chunk_bytes = self.settings.limits.chunk as u64;
+        let (mut small, mut stored_bytes, mut cost) = (Vec::new(), 0, 0);
+        while let Some(size) = self.inputs.front().and_then(|input| input.size) {
+            if size > chunk_bytes || !small.is_empty() && cost + size > chunk_bytes {
+                break;
+            }
+            small.extend(self.inputs.pop_front());
+            stored_bytes += size;
+            cost += size.max(LEAST_FILE_BYTES);
+        }
+        if !small.is_empty() {
+            let reader = Box::new(WholeReader::new(small, self.settings.clone()));
+            return Ok(Some(RecordSplit { reader, stored_bytes: Some(stored_bytes), is_stream: false }));
+        }
+        let Some(input) = self.inputs.pop_front() else { return Ok(None) };
+        self.large_file = self.open_for_ranges(&input)?;
+        if self.large_file.is_some() {
+            return self.next_split();
+        }
+        let stored_bytes = input.size;
+        let reader = Box::new(WholeReader::new(vec![input], self.settings.clone()));
+        Ok(Some(RecordSplit { reader, stored_bytes, is_stream: true }))
+    }
+
+    /// `None` for an input that cannot be divided.
+    fn open_for_ranges(&self, input: &Input) -> Result<Option<LargeFile>> {
+        let (Some(path), Some(size)) = (&input.path, input.size) else { return Ok(None) };
+        let (opened, framer) = self.settings.open(input, &Progress::default())?;
+        if opened.head.framing == Some(Framing::Single) || opened.codec == Some(Codec::Gzip) {
+            return Ok(None);
+        }
+        let file = File::open(path).map_err(|error| IoError::file(input.name(), error))?;
+        let file = LargeFile::new(file, size, &opened, framer, self.settings.clone());
+        Ok(Some(file).filter(LargeFile::has_several_ranges))
+    }
+}
+
+fn range_split(range: RangeReader) -> RecordSplit {
+    RecordSplit { stored_bytes: Some(range.stored_bytes), reader: Box::new(range), is_stream: false }
+}

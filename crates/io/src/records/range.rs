@@ -1,0 +1,219 @@
+//! Reads the ranges of one large file side by side.
+//!
+//! A range seldom starts with a record. Its reader fills its blocks at once, but frames them only when the reader before it
+//! has handed on the [`Framer`]. With the guesses made while filling, that takes little time.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::fill::{Block, Region, RegionEnd};
+use super::framer::{Framer, Stream};
+use super::ready::{Found, Ready};
+use super::zstd_frames;
+use crate::handoff::{Received, Receiver, Sender, handoff};
+use crate::stream::{Bytes, Codec, Counted, Opened};
+use crate::{Blocks, Framing, ReadSettings, RecordReader, Records, Result, Step};
+
+/// A plain or zstd file, which is being divided into ranges.
+pub struct LargeFile {
+    file: Arc<File>,
+    size: u64,
+    codec: Option<Codec>,
+    window_bytes: u64,
+    framing: Framing,
+    settings: Arc<ReadSettings>,
+    next: Range<u64>,
+    /// For the next range, if there is one.
+    framer: Option<Receiver<Framer>>,
+}
+
+impl LargeFile {
+    pub fn new(file: File, size: u64, opened: &Opened, framer: Framer, settings: Arc<ReadSettings>) -> Self {
+        let (framing, (sender, receiver)) = (framer.framing, handoff());
+        sender.send(framer);
+        let Opened { codec, window_bytes, .. } = *opened;
+        let mut large = Self {
+            file: Arc::new(file),
+            size,
+            codec,
+            window_bytes,
+            framing,
+            settings,
+            next: 0..0,
+            framer: Some(receiver),
+        };
+        large.advance();
+        large
+    }
+
+    pub fn has_several_ranges(&self) -> bool {
+        self.next.end < self.size
+    }
+
+    pub fn next_range(&mut self) -> Option<RangeReader> {
+        let (from_before, range) = (self.framer.take()?, self.next.clone());
+        let mut to_next = None;
+        if range.end < self.size {
+            let (sender, receiver) = handoff();
+            (to_next, self.framer) = (Some(sender), Some(receiver));
+            self.advance();
+        }
+        let stored = FileRange { file: self.file.clone(), rest: range.clone(), is_last: to_next.is_none() };
+        Some(RangeReader {
+            stored_bytes: range.end - range.start,
+            settings: self.settings.clone(),
+            framing: self.framing,
+            codec: self.codec,
+            window_bytes: self.window_bytes,
+            bytes: RangeBytes::Unopened(stored),
+            filled: VecDeque::new(),
+            from_before,
+            framer: None,
+            to_next,
+            ready: Ready::default(),
+        })
+    }
+
+    fn advance(&mut self) {
+        let (start, chunk_bytes) = (self.next.end, self.settings.limits.chunk as u64);
+        let end = match self.codec {
+            None => start + chunk_bytes,
+            Some(_) => zstd_frames::end_of_some(&self.file, start, chunk_bytes).unwrap_or(self.size),
+        };
+        self.next = start..end.min(self.size);
+    }
+}
+
+struct FileRange {
+    file: Arc<File>,
+    rest: Range<u64>,
+    /// The last range goes on to wherever the file ends by then.
+    is_last: bool,
+}
+
+impl Read for FileRange {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.rest.end.saturating_sub(self.rest.start);
+        let wanted = if self.is_last { buffer.len() } else { left.min(buffer.len() as u64) as usize };
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let count = self.file.read_at(&mut buffer[..wanted], self.rest.start)?;
+        if count == 0 && left > 0 {
+            return Err(io::Error::other("it shrank while it was read"));
+        }
+        self.rest.start += count as u64;
+        Ok(count)
+    }
+}
+
+enum RangeBytes {
+    Unopened(FileRange),
+    /// With how many bytes it has given.
+    Open(Bytes, u64),
+    Ended,
+}
+
+pub struct RangeReader {
+    pub stored_bytes: u64,
+    settings: Arc<ReadSettings>,
+    framing: Framing,
+    codec: Option<Codec>,
+    window_bytes: u64,
+    bytes: RangeBytes,
+    /// Blocks that wait for the framer.
+    filled: VecDeque<(Block, Region)>,
+    from_before: Receiver<Framer>,
+    framer: Option<Framer>,
+    /// `None` for the last range.
+    to_next: Option<Sender<Framer>>,
+    ready: Ready,
+}
+
+impl RangeReader {
+    fn is_read(&self) -> bool {
+        matches!(self.bytes, RangeBytes::Ended)
+    }
+
+    fn open(&self, stored: FileRange) -> io::Result<Bytes> {
+        let stored = Counted(stored, self.settings.progress.clone());
+        match self.codec {
+            Some(codec) => codec.reader(stored, self.settings.limits.memory),
+            None => Ok(Box::new(stored)),
+        }
+    }
+
+    fn fill_block(&mut self, blocks: &dyn Blocks) {
+        let (bytes, given) = match std::mem::replace(&mut self.bytes, RangeBytes::Ended) {
+            RangeBytes::Unopened(stored) => (self.open(stored), 0),
+            RangeBytes::Open(bytes, given) => (Ok(bytes), given),
+            RangeBytes::Ended => return,
+        };
+        let limits = self.settings.limits;
+        let mut block = Block::new(blocks, limits.chunk);
+        let region = match bytes {
+            Ok(mut bytes) => {
+                let region = block.fill(&mut bytes, false, self.framing, limits.record as u64);
+                if matches!(region.end, RegionEnd::More) {
+                    self.bytes = RangeBytes::Open(bytes, given + region.bytes.len() as u64);
+                }
+                region
+            }
+            Err(error) => {
+                let nothing = block.free.start..block.free.start;
+                Region { bytes: nothing, guesses: Vec::new(), end: RegionEnd::Failed(error) }
+            }
+        };
+        self.filled.push_back((block, region));
+    }
+
+    /// Frames all blocks that wait, and hands the framer on if they were the last.
+    fn frame(&mut self, mut framer: Framer) {
+        let stream = Stream { is_compressed: self.codec.is_some(), ends_input: self.to_next.is_none() };
+        while let Some((mut block, region)) = self.filled.pop_front() {
+            let mut found = Found::default();
+            self.ready.error = framer.frame(&mut block, region, stream, &mut found, &mut self.ready).err();
+            self.ready.push(block.memory, found);
+            if self.ready.error.is_some() {
+                self.filled.clear();
+                return;
+            }
+        }
+        if !self.is_read() {
+            self.framer = Some(framer);
+        } else if let Some(to_next) = self.to_next.take() {
+            to_next.send(framer);
+        }
+    }
+}
+
+impl RecordReader for RangeReader {
+    fn read(&mut self, blocks: &dyn Blocks) -> Result<Step<Records>> {
+        if self.ready.is_empty() {
+            self.fill_block(blocks);
+        }
+        if !self.filled.is_empty() {
+            match self.framer.take().map_or_else(|| self.from_before.receive(), Received::Value) {
+                Received::Value(framer) => self.frame(framer),
+                Received::NotYet(signal) if self.is_read() => return Ok(Step::Wait(signal)),
+                Received::NotYet(_) => return Ok(Step::Again),
+                // An earlier range has failed, and its reader says why.
+                Received::Never => return Ok(Step::End),
+            }
+        }
+        self.ready.step(self.is_read(), self.settings.limits)
+    }
+
+    fn held_bytes(&self) -> usize {
+        let window = match self.bytes {
+            RangeBytes::Open(_, given) => self.window_bytes.min(given) as usize,
+            _ => 0,
+        };
+        let filled: usize = self.filled.iter().map(|(block, _)| block.bytes().len()).sum();
+        window + filled + self.framer.as_ref().map_or(0, Framer::held_bytes) + self.ready.held_bytes()
+    }
+}

@@ -1,0 +1,78 @@
+//! Reads inputs from start to end, one after another.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::fill::{Block, RegionEnd};
+use super::framer::{Framer, Stream};
+use super::ready::{Found, Ready};
+use crate::stream::Opened;
+use crate::{Blocks, Input, ReadSettings, RecordReader, Records, Result, Step};
+
+pub struct WholeReader {
+    inputs: VecDeque<Input>,
+    settings: Arc<ReadSettings>,
+    current: Option<OpenInput>,
+    ready: Ready,
+}
+
+struct OpenInput {
+    opened: Opened,
+    framer: Framer,
+    is_pipe: bool,
+    /// How many bytes it has given.
+    given: u64,
+}
+
+impl WholeReader {
+    pub fn new(inputs: Vec<Input>, settings: Arc<ReadSettings>) -> Self {
+        Self { inputs: inputs.into(), settings, current: None, ready: Ready::default() }
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.current.is_none() && self.inputs.is_empty()
+    }
+
+    fn next_input(&mut self) -> Result<Option<OpenInput>> {
+        if self.current.is_some() {
+            return Ok(self.current.take());
+        }
+        let Some(input) = self.inputs.pop_front() else { return Ok(None) };
+        let (opened, framer) = self.settings.open(&input, &self.settings.progress)?;
+        Ok(Some(OpenInput { opened, framer, is_pipe: input.size.is_none(), given: 0 }))
+    }
+
+    fn fill(&mut self, block: &mut Block, found: &mut Found) -> Result<()> {
+        let longest = self.settings.limits.record as u64;
+        while let Some(mut input) = self.next_input()? {
+            let region = block.fill(&mut input.opened.bytes, input.is_pipe, input.framer.framing, longest);
+            let has_more = matches!(region.end, RegionEnd::More);
+            input.given += region.bytes.len() as u64;
+            let stream = Stream { is_compressed: input.opened.is_compressed(), ends_input: true };
+            input.framer.frame(block, region, stream, found, &mut self.ready)?;
+            if has_more {
+                self.current = Some(input);
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl RecordReader for WholeReader {
+    fn read(&mut self, blocks: &dyn Blocks) -> Result<Step<Records>> {
+        let limits = self.settings.limits;
+        if self.ready.is_empty() && !self.is_at_end() {
+            let (mut block, mut found) = (Block::new(blocks, limits.chunk), Found::default());
+            self.ready.error = self.fill(&mut block, &mut found).err();
+            self.ready.push(block.memory, found);
+        }
+        self.ready.step(self.is_at_end(), limits)
+    }
+
+    fn held_bytes(&self) -> usize {
+        let of_input =
+            |input: &OpenInput| input.framer.held_bytes() + input.opened.window_bytes.min(input.given) as usize;
+        self.ready.held_bytes() + self.current.as_ref().map_or(0, of_input)
+    }
+}

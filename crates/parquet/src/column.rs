@@ -1,0 +1,102 @@
+//! A column in host or device memory.
+
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_schema::{DataType, Field};
+use protolane_cuda::{DeviceArray, DeviceBuffer, Stream};
+
+use crate::{Result, WriteError};
+
+/// A top-level column of a batch.
+#[derive(Clone, Debug)]
+pub enum Column {
+    /// In host memory.
+    Host(ArrayRef),
+    /// In device memory, and ready in the order of this stream.
+    Device(DeviceArray, Stream),
+}
+
+impl Column {
+    pub(crate) fn shape(&self) -> (&DataType, usize) {
+        match self {
+            Self::Host(array) => (array.data_type(), array.len()),
+            Self::Device(array, _) => (&array.data_type, array.len),
+        }
+    }
+
+    /// The ordinal of the GPU that has it, if one does.
+    pub fn gpu(&self) -> Option<usize> {
+        match self {
+            Self::Host(_) => None,
+            Self::Device(_, stream) => Some(stream.device()),
+        }
+    }
+
+    /// The memory that its buffers take, counting shared ones each time.
+    pub fn bytes(&self) -> usize {
+        fn on_device(array: &DeviceArray) -> usize {
+            let own: usize = array.validity.iter().chain(&array.buffers).map(DeviceBuffer::len).sum();
+            own + array.children.iter().map(on_device).sum::<usize>()
+        }
+        match self {
+            Self::Host(array) => array.get_array_memory_size(),
+            Self::Device(array, _) => on_device(array),
+        }
+    }
+
+    /// Some of its rows, with no copy.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        assert!(rows.start <= rows.end && rows.end <= self.shape().1, "{rows:?} is outside the column");
+        match self {
+            Self::Host(array) => Self::Host(array.slice(rows.start, rows.len())),
+            Self::Device(array, stream) => {
+                let array = DeviceArray { offset: array.offset + rows.start, len: rows.len(), ..array.clone() };
+                Self::Device(array, stream.clone())
+            }
+        }
+    }
+
+    /// The columns of a struct, without its own validity.
+    pub fn into_children(self) -> Vec<Self> {
+        match self {
+            Self::Host(rows) => {
+                rows.as_struct_opt().into_iter().flat_map(|rows| rows.columns()).cloned().map(Self::Host).collect()
+            }
+            Self::Device(rows, stream) => {
+                let within =
+                    |child: DeviceArray| DeviceArray { offset: child.offset + rows.offset, len: rows.len, ..child };
+                rows.children.into_iter().map(|child| Self::Device(within(child), stream.clone())).collect()
+            }
+        }
+    }
+
+    /// The column in host memory.
+    pub fn on_host(&self) -> Result<ArrayRef> {
+        match self {
+            Self::Host(array) => Ok(array.clone()),
+            Self::Device(array, stream) => Ok(make_array(array.download(stream)?)),
+        }
+    }
+
+    /// The column in host memory, cast to a type that holds the same values.
+    pub fn on_host_as(&self, data_type: &DataType) -> Result<ArrayRef> {
+        let array = self.on_host()?;
+        Ok(if array.data_type() == data_type { array } else { arrow_cast::cast(&array, data_type)? })
+    }
+
+    /// The column in the type of the file's `field`, which differs only in units of time and widths of keys.
+    pub(crate) fn in_portable_type(&self, field: &Field) -> Result<Self> {
+        let original = self.on_host()?;
+        let converted = arrow_cast::cast(&original, field.data_type())?;
+        if *arrow_cast::cast(&converted, original.data_type())? != *original {
+            return Err(WriteError::Unsupported(format!(
+                "column `{}` has a value that Parquet's {} cannot hold",
+                field.name(),
+                field.data_type()
+            )));
+        }
+        Ok(Self::Host(converted))
+    }
+}

@@ -1,0 +1,88 @@
+//! What a job can use of the lane that runs it.
+
+use std::cell::RefCell;
+use std::sync::{Arc, OnceLock};
+
+use protolane_cuda::{DeviceError, Stream};
+
+use crate::{Job, Place, Spawner};
+
+/// The GPUs of a run.
+#[derive(Debug, Default)]
+pub struct Gpus {
+    /// One for each GPU. Those of the lanes are forked from these, and share their limits and counts.
+    streams: Vec<Stream>,
+    why_abandoned: OnceLock<String>,
+}
+
+impl Gpus {
+    /// The devices of `streams`, which must all differ.
+    pub fn new(streams: Vec<Stream>) -> Arc<Self> {
+        Arc::new(Self { streams, why_abandoned: OnceLock::new() })
+    }
+
+    /// A stream of each.
+    pub fn streams(&self) -> &[Stream] {
+        &self.streams
+    }
+
+    /// Leaves all work that has not begun to the CPU.
+    pub fn abandon(&self, why: &dyn std::fmt::Display) {
+        self.why_abandoned.get_or_init(|| why.to_string());
+    }
+
+    /// Whether the CPU has taken over.
+    pub fn is_abandoned(&self) -> bool {
+        self.why_abandoned().is_some()
+    }
+
+    /// The first reason that it has, if it has.
+    pub fn why_abandoned(&self) -> Option<&str> {
+        self.why_abandoned.get().map(String::as_str)
+    }
+}
+
+/// One thread of a [`Runtime`](crate::Runtime): a core, or the driver of one stream of a GPU.
+pub struct Lane {
+    pub(crate) place: Place,
+    spawner: Spawner,
+    gpus: Arc<Gpus>,
+    streams: RefCell<Vec<Stream>>,
+}
+
+impl Lane {
+    pub(crate) fn new(place: Place, spawner: Spawner, gpus: Arc<Gpus>) -> Self {
+        Self { place, spawner, gpus, streams: RefCell::default() }
+    }
+
+    /// Queues a job.
+    pub fn spawn(&self, job: Job) {
+        self.spawner.spawn(job);
+    }
+
+    /// The way to the runtime, for use after this job.
+    pub fn spawner(&self) -> &Spawner {
+        &self.spawner
+    }
+
+    /// The run's GPUs.
+    pub fn gpus(&self) -> &Gpus {
+        &self.gpus
+    }
+
+    /// This lane's own stream on one of the run's GPUs. A core has one too, for its copies.
+    ///
+    /// Device memory passes from lane to lane, so a job waits for the stream before it hands on or drops what it used.
+    pub fn stream(&self, ordinal: usize) -> Result<Stream, DeviceError> {
+        let mut streams = self.streams.borrow_mut();
+        if let Some(own) = streams.iter().find(|stream| stream.device() == ordinal) {
+            return Ok(own.clone());
+        }
+        let Some(shared) = self.gpus.streams.iter().find(|stream| stream.device() == ordinal) else {
+            return Err(DeviceError::Failed(format!("gpu:{ordinal} is not one of this run's GPUs")));
+        };
+        let own = shared.fork()?;
+        streams.push(own.clone());
+        Ok(own)
+    }
+}

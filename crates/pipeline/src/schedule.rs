@@ -1,0 +1,153 @@
+//! Jobs, and the choice of the next one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Footprint, Lane, MemoryPool, Reservation, Result};
+
+/// A place in the order of the input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The number of the split, from 0.
+    pub split: u64,
+    /// How many rows of that split come before it.
+    pub row: u64,
+}
+
+impl Position {
+    /// Where a split starts.
+    pub fn start_of(split: u64) -> Self {
+        Self { split, row: 0 }
+    }
+
+    /// This many rows further on.
+    pub fn after(self, rows: usize) -> Self {
+        Self { row: self.row + rows as u64, ..self }
+    }
+}
+
+/// Which lanes take a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// Those that are a core.
+    Core,
+    /// Those that are a stream of the GPU with this ordinal.
+    Gpu(usize),
+}
+
+impl From<Option<usize>> for Place {
+    fn from(gpu: Option<usize>) -> Self {
+        gpu.map_or(Self::Core, Self::Gpu)
+    }
+}
+
+type Work = Box<dyn FnOnce(&Lane, Reservation) -> Result<()> + Send>;
+
+/// Work for one lane. It must not wait for another job. Its error ends the run.
+pub struct Job {
+    pub(crate) position: Position,
+    place: Place,
+    needs: Footprint,
+    is_reading: bool,
+    pub(crate) work: Work,
+}
+
+impl Job {
+    /// A job for a core, which needs no memory.
+    pub fn new(position: Position, work: impl FnOnce(&Lane, Reservation) -> Result<()> + Send + 'static) -> Self {
+        Self { position, place: Place::Core, needs: Footprint::default(), is_reading: false, work: Box::new(work) }
+    }
+
+    /// Chooses its lanes.
+    pub fn on(mut self, place: impl Into<Place>) -> Self {
+        self.place = place.into();
+        self
+    }
+
+    /// It starts when there is room for this, and is given the reservation.
+    pub fn needs(mut self, footprint: Footprint) -> Self {
+        self.needs = footprint;
+        self
+    }
+
+    /// It brings in more input, so it leaves room for the work on what has come.
+    pub(crate) fn reading(mut self) -> Self {
+        self.is_reading = true;
+        self
+    }
+}
+
+/// A position, and a number that breaks ties in favour of the older.
+pub(crate) type Ticket = (Position, u64);
+
+#[derive(Default)]
+pub(crate) struct Schedule {
+    queued: BTreeMap<Ticket, Job>,
+    /// The jobs that are running, and the holds.
+    active: BTreeSet<Ticket>,
+    tickets: u64,
+}
+
+impl Schedule {
+    pub fn push(&mut self, job: Job) {
+        let ticket = self.ticket(job.position);
+        self.queued.insert(ticket, job);
+    }
+
+    pub fn hold(&mut self, position: Position) -> Ticket {
+        let ticket = self.ticket(position);
+        self.active.insert(ticket);
+        ticket
+    }
+
+    /// Ends a job or a hold.
+    pub fn release(&mut self, ticket: Ticket) {
+        self.active.remove(&ticket);
+    }
+
+    pub fn has_queued_jobs(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
+    /// Takes out the queued jobs from `position` on.
+    pub fn remove_from(&mut self, position: Position) -> Vec<Job> {
+        self.queued.split_off(&(position, 0)).into_values().collect()
+    }
+
+    /// The earliest job for a lane at `place` for which there is room.
+    ///
+    /// The earliest work of the whole run starts even without room, since all that holds the memory may be waiting for
+    /// it. A job that lacks room keeps later ones from taking what it waits for.
+    pub fn take(&mut self, place: Place, pool: &MemoryPool) -> Option<(Ticket, Job, Reservation)> {
+        let earliest = *self.queued.keys().next()?;
+        let earliest = self.active.first().map_or(earliest, |&active| active.min(earliest));
+        let mut awaited_accounts = Vec::new();
+        let mut chosen = None;
+        for (&ticket, job) in &self.queued {
+            let is_reading_ahead = job.is_reading && job.position.split > earliest.0.split;
+            let mut has_room = true;
+            for (account, bytes) in job.needs.accounts() {
+                if awaited_accounts.contains(&account) {
+                    has_room = false;
+                } else if !pool.has_room(account, bytes, is_reading_ahead) {
+                    has_room = false;
+                    if !job.is_reading {
+                        awaited_accounts.push(account);
+                    }
+                }
+            }
+            if job.place == place && (has_room || ticket == earliest) {
+                chosen = Some(ticket);
+                break;
+            }
+        }
+        let (ticket, job) = self.queued.remove_entry(&chosen?)?;
+        self.active.insert(ticket);
+        let memory = pool.reserve(job.needs);
+        Some((ticket, job, memory))
+    }
+
+    fn ticket(&mut self, position: Position) -> Ticket {
+        self.tickets += 1;
+        (position, self.tickets)
+    }
+}

@@ -1,0 +1,50 @@
+//! Says where a bad row is, and what is wrong with it.
+
+use protolane_decode::DecodeError;
+use protolane_io::{Origin, Provenance};
+
+use super::hints;
+use crate::error::IntoError;
+use crate::{BadRow, Decoder, Error, Result};
+
+/// A row that is known to be bad.
+pub(super) struct Rejected {
+    origin: Origin,
+    /// Why, if its reader found that out.
+    damage: Option<String>,
+    pub bytes: Vec<u8>,
+}
+
+impl Rejected {
+    pub fn new(provenance: &Provenance, index: usize, bytes: &[u8]) -> Self {
+        Self {
+            origin: provenance.locate(index),
+            damage: provenance.damage(index).map(String::from),
+            bytes: bytes.to_vec(),
+        }
+    }
+
+    pub fn explain(&self, decoder: &Decoder) -> Result<BadRow> {
+        let Origin { head, row, offset: frame, .. } = &self.origin;
+        let (offset, path, cause) = match &self.damage {
+            Some(cause) => (0, String::new(), cause.clone()),
+            None => {
+                let bad = decoder
+                    .explain(&self.bytes)
+                    .ok_or_else(|| DecodeError::Disagreement(*row as usize).into_error())?;
+                (bad.offset, bad.path, bad.cause)
+            }
+        };
+        let file_offset = head.framing.map(|_| *frame);
+        Ok(BadRow { file: Some(head.name.to_string()), row: *row, file_offset, offset, path, cause })
+    }
+
+    /// The error, with hints at options that may suit the input better.
+    pub fn describe(&self, decoder: &Decoder) -> Error {
+        let hint = hints::for_bad_row(decoder, &self.origin.head, &self.bytes);
+        match self.explain(decoder) {
+            Ok(bad) => bad.into_error().with_hint(hint).with_hint(decoder.0.plan.failure_note),
+            Err(error) => error,
+        }
+    }
+}

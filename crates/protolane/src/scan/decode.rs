@@ -1,0 +1,338 @@
+//! Decodes a scan's chunks with one schema, and accounts for each bad row.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BooleanArray};
+use arrow_buffer::{BooleanBuffer, ScalarBuffer};
+use arrow_select::filter::filter;
+use arrow_select::nullif::nullif;
+use protolane_cuda::{DeviceArray, DeviceError, Stream};
+use protolane_decode::gpu::{GpuDecoder, GpuRows};
+use protolane_decode::{DecodeError, HostRows};
+use protolane_io::Provenance;
+use protolane_parquet::Column;
+use protolane_pipeline::{Budget, Chunk, Decoded, Failure, Footprint, Lane, Reservation, Schemas, Table, lock};
+use tracing::info_span;
+
+use super::bad_rows::Rejected;
+use super::tally::{Tally, spell_reject};
+use crate::batches::{Columns, FEWEST_GPU_ROWS};
+use crate::error::{IntoError, Public};
+use crate::{Batch, Decoder, Error, OnError, Result, Stats};
+
+/// Gives each row the same message. Its tables hold the kept columns, a struct of the decoded ones, and then the flag of
+/// bad rows if those are kept.
+pub(super) struct FixedSchema {
+    decoder: Decoder,
+    /// With their ordinals.
+    gpus: Vec<(usize, GpuDecoder)>,
+    tally: Arc<Tally>,
+    /// A chunk that is larger than this goes to a GPU a batch at a time.
+    most_sent_ahead: usize,
+    /// A row that is too large for a batch may take far more than its job has reserved, so such rows take turns.
+    large_row: Mutex<()>,
+}
+
+pub(super) struct Staged {
+    records: Records,
+    /// The records as they came, if some are damaged. The decoders are given nulls for those.
+    original: Option<HostRows>,
+    kept: Vec<Column>,
+    kept_bytes_per_row: usize,
+    provenance: Provenance,
+    /// The most rows to try in a batch. It shrinks when a batch is too large, and then grows slowly.
+    most_rows: AtomicUsize,
+}
+
+enum Records {
+    Cpu(HostRows),
+    /// With the GPU's ordinal, and the size of each.
+    Gpu(usize, GpuRows, ScalarBuffer<u32>),
+}
+
+pub(super) struct Report {
+    stats: Stats,
+    first_bad_row: Option<Rejected>,
+    rejects: Option<(String, Reservation)>,
+    ends_scan: bool,
+}
+
+impl Staged {
+    /// Rows that are only on a GPU come back for this.
+    fn on_host(&self, lane: &Lane) -> Result<&HostRows> {
+        match (&self.original, &self.records) {
+            (Some(rows), _) | (None, Records::Cpu(rows)) => Ok(rows),
+            (None, Records::Gpu(ordinal, rows, _)) => rows.on_host(&lane.stream(*ordinal).public()?).public(),
+        }
+    }
+
+    fn record_bytes(&self, range: Range<usize>) -> u64 {
+        match (&self.original, &self.records) {
+            (Some(rows), _) | (None, Records::Cpu(rows)) => rows.bytes_in(range) as u64,
+            (None, Records::Gpu(_, _, sizes)) => sizes[range].iter().map(|&size| u64::from(size)).sum(),
+        }
+    }
+
+    fn rejected(&self, index: usize, lane: &Lane) -> Result<Rejected> {
+        Ok(Rejected::new(&self.provenance, index, self.on_host(lane)?.get(index).unwrap_or_default()))
+    }
+}
+
+/// A bit for each of `rows`, set for the `marked` ones.
+fn marks(rows: Range<usize>, marked: impl IntoIterator<Item = usize>) -> BooleanBuffer {
+    let mut bits = vec![0; rows.len().div_ceil(8)];
+    for row in marked {
+        arrow_buffer::bit_util::set_bit(&mut bits, row - rows.start);
+    }
+    BooleanBuffer::new(bits.into(), 0, rows.len())
+}
+
+impl FixedSchema {
+    /// Under `auto`, the CPU takes the place of a GPU that has no room for the plan.
+    pub fn new(
+        decoder: Decoder,
+        gpus: &[Stream],
+        budget: &Budget,
+        tally: Arc<Tally>,
+        chunk_bytes: usize,
+    ) -> Result<Self> {
+        let mut ready = Vec::new();
+        for (stream, (ordinal, bytes)) in gpus.iter().zip(&budget.gpus) {
+            match decoder.gpu_decoder(stream, Some(bytes / 2)) {
+                Ok(on_gpu) => ready.push((*ordinal, on_gpu)),
+                Err(_) if decoder.may_leave_gpu() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self { decoder, gpus: ready, tally, most_sent_ahead: 8 * chunk_bytes, large_row: Mutex::default() })
+    }
+
+    fn gpu_decoder(&self, ordinal: usize) -> Option<&GpuDecoder> {
+        self.gpus.iter().find(|gpu| gpu.0 == ordinal).map(|gpu| &gpu.1)
+    }
+
+    /// One batch from the start of `rows`, as long as fits in memory. Under [`OnError::Fail`] it ends before a bad row,
+    /// and is `None` if the first one is.
+    fn next_batch(&self, chunk: &Staged, mut rows: Range<usize>, lane: &Lane) -> Result<Option<Batch<Columns>>> {
+        if self.decoder.on_error() == OnError::Fail {
+            rows.end = chunk.provenance.damaged_in(rows.clone()).next().unwrap_or(rows.end);
+        }
+        let most_rows = chunk.most_rows.load(Relaxed);
+        chunk.most_rows.store(most_rows.saturating_add(most_rows / 4 + 1), Relaxed);
+        rows.end = rows.end.min(rows.start.saturating_add(most_rows));
+        while !rows.is_empty() {
+            let error = match self.try_batch(chunk, &mut rows, lane) {
+                Ok(batch) => return Ok(Some(batch)),
+                Err(error) => error,
+            };
+            let is_out_of_memory = matches!(error, DecodeError::Device(DeviceError::OutOfMemory(_)));
+            let may_leave_gpu = self.decoder.may_leave_gpu() && !lane.gpus().is_abandoned();
+            if let DecodeError::BadRow { row, .. } = error {
+                rows.end = row;
+            } else if is_out_of_memory && may_leave_gpu && rows.len() <= FEWEST_GPU_ROWS {
+                lane.gpus().abandon(&error);
+            } else if (is_out_of_memory || matches!(error, DecodeError::TooLarge(_))) && rows.len() > 1 {
+                rows.end = rows.start + rows.len() / 2;
+                chunk.most_rows.store(rows.len(), Relaxed);
+            } else if !(is_out_of_memory && self.decoder.may_leave_gpu()) {
+                return Err(error.into_error().with_hint(self.decoder.0.plan.failure_note));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Shortens `rows` to what suits the device, and decodes them.
+    fn try_batch(
+        &self,
+        chunk: &Staged,
+        rows: &mut Range<usize>,
+        lane: &Lane,
+    ) -> std::result::Result<Batch<Columns>, DecodeError> {
+        let on_host = match &chunk.records {
+            Records::Cpu(records) => records,
+            Records::Gpu(ordinal, records, _) => {
+                let stream = lane.stream(*ordinal)?;
+                match self.gpu_decoder(*ordinal).filter(|_| !lane.gpus().is_abandoned()) {
+                    Some(decoder) => {
+                        rows.end = rows.end.min(decoder.next_batch(records, rows.start).end);
+                        let decoded = decoder.decode(&stream, records, rows.clone());
+                        stream.wait()?;
+                        return Ok(Batch::from_gpu(decoded?, stream));
+                    }
+                    None => records.on_host(&stream)?,
+                }
+            }
+        };
+        rows.end = rows.end.min(self.decoder.0.cpu.next_batch(on_host, rows.start).end);
+        let _turn = (rows.len() == 1).then(|| lock(&self.large_row));
+        self.decoder.0.cpu.decode(on_host, rows.clone()).map(Batch::from_cpu)
+    }
+
+    /// Counts the bad rows, and explains them if there is a file of rejects.
+    fn report_on(&self, chunk: &Staged, bad_rows: &[usize], stats: Stats, lane: &Lane) -> Result<Report> {
+        let stats = Stats { bad_rows: bad_rows.len() as u64, ..stats };
+        let mut report = Report { stats, first_bad_row: None, rejects: None, ends_scan: false };
+        let Some(&first) = bad_rows.first() else { return Ok(report) };
+        if !self.tally.has_first_bad_row() {
+            report.first_bad_row = Some(chunk.rejected(first, lane)?);
+        }
+        if self.tally.saves_rejects {
+            let mut lines = String::new();
+            for &index in bad_rows {
+                let rejected = chunk.rejected(index, lane)?;
+                spell_reject(&rejected.explain(&self.decoder)?, &rejected.bytes, &mut lines);
+            }
+            let memory = lane.spawner().pool().reserve(Footprint::host(lines.capacity()));
+            report.rejects = Some((lines, memory));
+        }
+        Ok(report)
+    }
+
+    /// Adds the kept columns and the flag to a batch, and leaves out what is to be skipped.
+    fn assemble(&self, chunk: &Staged, batch: Batch<Columns>, lane: &Lane) -> Result<Decoded<Report>> {
+        let (rows, origin) = (batch.input_rows(), chunk.provenance.locate(batch.input_rows().start));
+        let undecodable = marks(rows.clone(), batch.bad_rows().iter().copied());
+        let damaged = marks(rows.clone(), chunk.provenance.damaged_in(rows.clone()));
+        let is_bad = &undecodable | &damaged;
+        let bad_rows: Vec<usize> = is_bad.set_indices().map(|index| rows.start + index).collect();
+        let is_skipping = self.decoder.on_error() == OnError::Skip && !bad_rows.is_empty();
+        let count = rows.len() - if is_skipping { bad_rows.len() } else { 0 };
+        let stats =
+            Stats { rows: count as u64, record_bytes: chunk.record_bytes(rows.clone()), ..batch.stats().clone() };
+        let report = self.report_on(chunk, &bad_rows, stats, lane)?;
+
+        let mut columns: Vec<Column> = chunk.kept.iter().map(|column| column.slice(rows.clone())).collect();
+        let mut decoded = batch.into_rows();
+        if is_skipping {
+            let is_good = BooleanArray::new(!&is_bad, None);
+            for column in &mut columns {
+                *column = Column::Host(filter(&column.on_host().public()?, &is_good).public()?);
+            }
+            if damaged.count_set_bits() > 0 {
+                // The decoder has left out the rows that it found bad, and made the damaged ones null.
+                let stays = filter(&is_good, &BooleanArray::new(!&undecodable, None)).public()?;
+                decoded =
+                    Columns::Host(filter(&decoded.into_host()?, stays.as_boolean()).public()?.as_struct().clone());
+            }
+        }
+        let decoded = match decoded {
+            Columns::Host(rows) => Column::Host(Arc::new(rows)),
+            Columns::Device(rows, stream) => Column::Device(rows, stream),
+        };
+        let footprint = Footprint::on(decoded.gpu(), decoded.bytes()).and_host(count * chunk.kept_bytes_per_row);
+        columns.push(decoded);
+        if self.decoder.on_error() == OnError::Null {
+            columns.push(Column::Host(Arc::new(BooleanArray::new(is_bad, None))));
+        }
+        let table = Table { columns, rows: count, origin: (origin.head.name.clone(), origin.row) };
+        Ok(Decoded { covered: rows.len(), table: Some(table).filter(|_| count > 0), footprint, report, failure: None })
+    }
+
+    /// Ends the scan at a bad row, which still goes to the file of rejects.
+    fn fail_at(&self, chunk: &Staged, index: usize, lane: &Lane) -> Result<Decoded<Report>> {
+        let report = Report { ends_scan: true, ..self.report_on(chunk, &[index], Stats::default(), lane)? };
+        let failure = chunk.rejected(index, lane)?.describe(&self.decoder);
+        Ok(Decoded { covered: 0, table: None, footprint: Footprint::default(), report, failure: Some(failure.into()) })
+    }
+}
+
+impl Schemas for FixedSchema {
+    type Staged = Staged;
+    type Report = Report;
+
+    fn stage(
+        &self,
+        chunk: Chunk,
+        lane: &Lane,
+        gpu: Option<usize>,
+    ) -> std::result::Result<(Staged, Footprint), Failure> {
+        let mut array = chunk.records.ok_or(Error::usage("the input has no records"))?.on_host().public()?;
+        let (mut rows, mut original) = (HostRows::new(&array).public()?, None);
+        if !chunk.provenance.damaged.is_empty() {
+            let all = 0..rows.len();
+            array = nullif(&array, &BooleanArray::new(marks(all.clone(), chunk.provenance.damaged_in(all)), None))
+                .public()?;
+            original = Some(std::mem::replace(&mut rows, HostRows::new(&array).public()?));
+        }
+        let own_bytes =
+            |column: &Column| column.on_host().map_or(0, |own| own.to_data().get_slice_memory_size().unwrap_or(0));
+        let kept_bytes: usize = chunk.kept.iter().map(own_bytes).sum();
+
+        let mut footprint = Footprint::host(chunk.bytes);
+        let records = match gpu.filter(|&ordinal| self.gpu_decoder(ordinal).is_some()) {
+            None => Records::Cpu(rows),
+            Some(ordinal) => {
+                let _span = info_span!("upload").entered();
+                let sizes = rows.sizes();
+                let (stream, data) = (lane.stream(ordinal)?, array.to_data());
+                let room = DeviceArray::room(&data);
+                // Without room, the decoder sends them itself, in as many parts as it must.
+                let sent = if room <= self.most_sent_ahead { DeviceArray::upload(&stream, &data).ok() } else { None };
+                stream.wait()?;
+                match sent {
+                    Some(sent) => {
+                        let on_host = if original.is_some() { chunk.bytes } else { kept_bytes };
+                        footprint = Footprint::on(gpu, room).and_host(on_host);
+                        Records::Gpu(ordinal, GpuRows::from_device(sent).public()?, sizes)
+                    }
+                    None => Records::Gpu(ordinal, GpuRows::from_host(rows), sizes),
+                }
+            }
+        };
+        let (kept_bytes_per_row, most_rows) = (kept_bytes.div_ceil(chunk.rows), AtomicUsize::new(usize::MAX));
+        let (kept, provenance) = (chunk.kept, chunk.provenance);
+        Ok((Staged { records, original, kept, kept_bytes_per_row, provenance, most_rows }, footprint))
+    }
+
+    fn decode(&self, chunk: &Staged, rows: Range<usize>, lane: &Lane) -> std::result::Result<Decoded<Report>, Failure> {
+        let decoded = match self.next_batch(chunk, rows.clone(), lane)? {
+            Some(batch) => self.assemble(chunk, batch, lane),
+            None => self.fail_at(chunk, rows.start, lane),
+        };
+        Ok(decoded?)
+    }
+
+    fn report(&self, report: Report) -> std::result::Result<(), Failure> {
+        self.tally.add_batch(&report.stats);
+        if let Some(first) = report.first_bad_row.filter(|_| !self.tally.has_first_bad_row()) {
+            self.tally.set_first_bad_row(first.describe(&self.decoder).to_string());
+        }
+        if let Some((lines, _)) = &report.rejects {
+            self.tally.save_rejects(lines)?;
+        }
+        if report.ends_scan {
+            self.tally.commit_rejects()?;
+        }
+        Ok(())
+    }
+}
+
+/// For inputs that have only columns to keep.
+pub(super) struct NoSchema(pub Arc<Tally>);
+
+impl Schemas for NoSchema {
+    type Staged = Chunk;
+    /// The number of rows.
+    type Report = usize;
+
+    fn stage(&self, chunk: Chunk, _: &Lane, _: Option<usize>) -> std::result::Result<(Chunk, Footprint), Failure> {
+        let footprint = Footprint::on(chunk.kept.iter().find_map(Column::gpu), chunk.bytes);
+        Ok((chunk, footprint))
+    }
+
+    fn decode(&self, chunk: &Chunk, rows: Range<usize>, _: &Lane) -> std::result::Result<Decoded<usize>, Failure> {
+        let (origin, count) = (chunk.provenance.locate(rows.start), rows.len());
+        let columns = chunk.kept.iter().map(|column| column.slice(rows.clone())).collect();
+        let table = Table { columns, rows: count, origin: (origin.head.name.clone(), origin.row) };
+        let footprint = Footprint::on(table.gpu(), chunk.bytes.div_ceil(chunk.rows) * count);
+        Ok(Decoded { covered: count, table: Some(table), footprint, report: count, failure: None })
+    }
+
+    fn report(&self, rows: usize) -> std::result::Result<(), Failure> {
+        self.0.add_batch(&Stats { rows: rows as u64, ..Stats::default() });
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! What a scan has met so far, in the order of its input.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use base64::Engine;
+use protolane_io::{AtomicFile, IoError};
+use protolane_pipeline::lock;
+use serde_json::json;
+
+use super::hints;
+use crate::error::Public;
+use crate::{BadRow, IndexState, Result, Stats};
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    counts: Mutex<Counts>,
+    rejects: Mutex<Option<(AtomicFile, PathBuf)>>,
+    /// Whether there is a file of rejects.
+    pub saves_rejects: bool,
+}
+
+#[derive(Default)]
+struct Counts {
+    stats: Stats,
+    first_bad_row: Option<String>,
+    /// The first Parquet input whose decode index is there but cannot be used.
+    unusable_index: Option<(String, IndexState)>,
+}
+
+/// Appends a line for the file of rejects.
+pub(super) fn spell_reject(bad: &BadRow, bytes: &[u8], lines: &mut String) {
+    let line = json!({
+        "file": bad.file,
+        "row": bad.row,
+        "file_offset": bad.file_offset,
+        "offset": bad.offset,
+        "path": bad.path,
+        "error": bad.cause,
+        "data": base64::prelude::BASE64_STANDARD.encode(bytes),
+    });
+    lines.push_str(&line.to_string());
+    lines.push('\n');
+}
+
+impl Tally {
+    pub fn with_rejects(path: &Path, replace: bool) -> Result<Self> {
+        let rejects = Some((AtomicFile::create(path, replace).public()?, path.to_owned()));
+        Ok(Self { counts: Mutex::default(), rejects: Mutex::new(rejects), saves_rejects: true })
+    }
+
+    pub fn add_parquet_input(&self, name: &str, index: IndexState) {
+        let mut counts = lock(&self.counts);
+        if index == IndexState::Valid {
+            counts.stats.indexed_files += 1;
+            return;
+        }
+        counts.stats.unindexed_files += 1;
+        if index != IndexState::Missing {
+            counts.unusable_index.get_or_insert((name.to_owned(), index));
+        }
+    }
+
+    pub fn add_batch(&self, batch: &Stats) {
+        let stats = &mut lock(&self.counts).stats;
+        stats.rows += batch.rows;
+        stats.bad_rows += batch.bad_rows;
+        stats.record_bytes += batch.record_bytes;
+        stats.unknown_fields += batch.unknown_fields;
+        stats.unknown_bytes += batch.unknown_bytes;
+        stats.times_truncated += batch.times_truncated;
+        stats.strings_repaired += batch.strings_repaired;
+        stats.host_rows += batch.host_rows;
+    }
+
+    pub fn has_first_bad_row(&self) -> bool {
+        lock(&self.counts).first_bad_row.is_some()
+    }
+
+    pub fn set_first_bad_row(&self, description: String) {
+        lock(&self.counts).first_bad_row = Some(description);
+    }
+
+    pub fn save_rejects(&self, lines: &str) -> Result<()> {
+        let Some((file, path)) = &mut *lock(&self.rejects) else { return Ok(()) };
+        file.write_all(lines.as_bytes()).map_err(|error| IoError::file(path.display(), error)).public()
+    }
+
+    pub fn commit_rejects(&self) -> Result<()> {
+        if let Some((file, _)) = lock(&self.rejects).take() {
+            file.commit().public()?;
+        }
+        Ok(())
+    }
+
+    /// The counts and their warnings.
+    pub fn stats(&self) -> Stats {
+        let counts = lock(&self.counts);
+        let warnings = hints::warnings(&counts.stats, counts.first_bad_row.as_deref(), counts.unusable_index.as_ref());
+        Stats { warnings, ..counts.stats.clone() }
+    }
+}

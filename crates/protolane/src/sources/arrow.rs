@@ -1,0 +1,165 @@
+//! Arrow IPC files and streams.
+
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow_array::RecordBatchReader;
+use arrow_ipc::reader::{FileReader, StreamReader, read_footer_length};
+use arrow_schema::{ArrowError, SchemaRef};
+use protolane_io::stream::Opened;
+use protolane_io::{Head, IoError, Limits, Step};
+use protolane_pipeline::{Chunk, Failure, Lane, Split, SplitReader};
+
+use super::TableSettings;
+use crate::Result;
+use crate::error::Public;
+
+pub(super) struct ArrowInput {
+    batches: Box<dyn RecordBatchReader + Send>,
+    head: Arc<Head>,
+    size: Option<u64>,
+    settings: Arc<TableSettings>,
+    /// Under a limit on memory, what to allow for a batch.
+    batch_bytes: usize,
+}
+
+impl ArrowInput {
+    pub fn file(mut file: File, head: Arc<Head>, size: Option<u64>, settings: Arc<TableSettings>) -> Result<Self> {
+        let mut batch_bytes = 0;
+        if settings.memory_limit.is_some() {
+            batch_bytes = guarded(&head, || largest_message(&mut file, &settings))? as usize;
+        }
+        let batches = Box::new(guarded(&head, || FileReader::try_new_buffered(file, None))?);
+        Ok(Self { batches, head, size, settings, batch_bytes })
+    }
+
+    pub fn stream(opened: Opened, size: Option<u64>, settings: Arc<TableSettings>) -> Result<Self> {
+        let head = opened.head.clone();
+        let mut bytes: Box<dyn Read + Send> = Box::new(BufReader::new(opened.into_reader(&settings.stop)));
+        if settings.memory_limit.is_some() {
+            bytes = Box::new(CheckedStream { bytes, settings: settings.clone(), message: Cursor::default() });
+        }
+        let batches = Box::new(guarded(&head, || StreamReader::try_new(bytes, None))?);
+        // Its batches cannot be measured before they come.
+        let batch_bytes = settings.memory_limit.map_or(0, |limit| limit / 8);
+        Ok(Self { batches, head, size, settings, batch_bytes })
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.batches.schema()
+    }
+
+    pub fn into_split(self, limits: Limits) -> Split {
+        Split { stored_bytes: self.size, reader: Box::new(Reader { input: self, limits, row: None }), is_stream: true }
+    }
+}
+
+struct Reader {
+    input: ArrowInput,
+    limits: Limits,
+    /// The number of the next row, once reading has begun.
+    row: Option<u64>,
+}
+
+impl SplitReader for Reader {
+    fn read(&mut self, _: &Lane, _: Option<usize>) -> std::result::Result<Step<Chunk>, Failure> {
+        let ArrowInput { batches, head, size, settings, .. } = &mut self.input;
+        let Some(row) = &mut self.row else {
+            // A batch is counted before any is read.
+            self.row = Some(0);
+            settings.progress.add(size.unwrap_or(0));
+            return Ok(Step::Again);
+        };
+        let Some(batch) = guarded(head, || batches.next().transpose())? else { return Ok(Step::End) };
+        let chunk = settings.chunk(&batch, head, *row, self.limits)?;
+        *row += chunk.rows as u64;
+        Ok(Step::Chunk(chunk))
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.input.batch_bytes
+    }
+}
+
+/// Runs a step of Arrow's reader, which may panic on a damaged file.
+fn guarded<T>(head: &Head, step: impl FnOnce() -> std::result::Result<T, ArrowError>) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(step)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(ArrowError::IoError(_, error))) => Err(IoError::file(&head.name, error)).public(),
+        Ok(Err(error)) => Err(IoError::file(&head.name, error)).public(),
+        Err(_) => Err(IoError::file(&head.name, "the file is damaged")).public(),
+    }
+}
+
+/// A stream whose messages are passed on only once they are known to fit in memory.
+struct CheckedStream {
+    bytes: Box<dyn Read + Send>,
+    settings: Arc<TableSettings>,
+    message: Cursor<Vec<u8>>,
+}
+
+impl Read for CheckedStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.message.position() == self.message.get_ref().len() as u64 {
+            self.message = Cursor::new(read_message(&mut self.bytes, &self.settings)?.0);
+        }
+        self.message.read(buffer)
+    }
+}
+
+/// The most memory that a batch or a dictionary of a file takes.
+fn largest_message(file: &mut File, settings: &TableSettings) -> std::result::Result<u64, ArrowError> {
+    let mut end = [0; 10];
+    file.seek(SeekFrom::End(-10))?;
+    file.read_exact(&mut end)?;
+    let length = read_footer_length(end)?;
+    settings.check_memory("its footer", length as u64)?;
+    file.seek(SeekFrom::End(-10 - length as i64))?;
+    let mut footer = vec![0; length];
+    file.read_exact(&mut footer)?;
+    let footer = arrow_ipc::root_as_footer(&footer).map_err(|error| ArrowError::ParseError(error.to_string()))?;
+    let mut largest = 0;
+    for block in footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten() {
+        file.seek(SeekFrom::Start(block.offset() as u64))?;
+        largest = largest.max(read_message(file, settings)?.1);
+    }
+    Ok(largest)
+}
+
+/// The stored bytes of the next message, and what its body takes when it is inflated. It is an error if that is too much.
+///
+/// Where the bytes make no sense, those read so far are given, for Arrow's reader to say what is wrong with them.
+fn read_message(bytes: &mut impl Read, settings: &TableSettings) -> io::Result<(Vec<u8>, u64)> {
+    const CONTINUATION: [u8; 4] = [0xff; 4];
+    let mut stored = Vec::new();
+    bytes.take(4).read_to_end(&mut stored)?;
+    if stored == CONTINUATION {
+        bytes.take(4).read_to_end(&mut stored)?;
+    }
+    let header_start = stored.len();
+    let header_bytes = stored.last_chunk().map_or(0, |&length| u64::from(u32::from_le_bytes(length)));
+    settings.check_memory("a batch's header", header_bytes)?;
+    bytes.take(header_bytes).read_to_end(&mut stored)?;
+    let Ok(message) = arrow_ipc::root_as_message(&stored[header_start..]) else { return Ok((stored, 0)) };
+
+    let body_bytes = message.bodyLength() as u64;
+    let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+    let compressed = batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers());
+    let starts: Vec<_> =
+        compressed.into_iter().flatten().filter(|own| own.length() > 0).map(|own| own.offset()).collect();
+    settings.check_memory("a batch", body_bytes)?;
+    let body_start = stored.len();
+    bytes.take(body_bytes).read_to_end(&mut stored)?;
+
+    // A compressed buffer starts with its inflated length, or with -1 if it is stored as it is.
+    let mut inflated = body_bytes;
+    for start in starts {
+        if let Some(length) = stored[body_start..].get(start as usize..).and_then(<[u8]>::first_chunk) {
+            inflated = inflated.saturating_add(i64::from_le_bytes(*length).max(0) as u64);
+        }
+    }
+    settings.check_memory("a batch", inflated)?;
+    Ok((stored, inflated))
+}
