@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import M, convert, records, run, stats
+from harness import M, convert, records, run, stats, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="GPUs are used on Linux only")
 
@@ -51,10 +51,10 @@ def assert_explained(reason):
     assert convert("in.bin", *M, "--device", "auto").to_pylist() == [{"a": 7, "s": ""}]
     assert stats()["device"] == "cpu"
 
-    # `auto` tries a GPU only for a large input. This one is sparse, and its first row stops the run.
-    os.truncate(records(["08"], "large.bin"), 2 << 30)
+    # `auto` tries a GPU only when much time is left. This input is sparse, and a bad row stops the run after a while.
+    os.truncate(write("large.bin", bytes(8_000_000) + b"\x01\x08"), 64 << 30)
     stopped = run("convert", "large.bin", *M, "-o", "large.parquet", "--device", "auto", "--threads", 1, status=1)
-    assert "row 0" in stopped.stderr and "GPU" not in stopped.stderr
+    assert "row 8000000" in stopped.stderr and "GPU" not in stopped.stderr
 
 
 def test_a_usable_gpu_is_listed_with_no_problem(driver):

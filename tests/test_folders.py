@@ -77,9 +77,10 @@ def test_a_first_stream_with_no_rows_leaves_no_empty_file():
 
 
 def test_an_empty_folder_is_taken_and_keeps_its_mode():
-    os.mkdir("out", 0o750)
+    os.mkdir("out")
+    os.chmod("out", 0o2775)
     run("convert", records(["08 07"]), *M, "-o", "out/")
-    assert column_a() == [7] and os.stat("out").st_mode & 0o777 == 0o750
+    assert column_a() == [7] and os.stat("out").st_mode & 0o7777 == 0o2775
 
 
 def test_a_link_to_a_folder_is_followed():

@@ -5,9 +5,11 @@ import json
 import os
 import queue
 import random
+import select
 import struct
 import subprocess
 import threading
+import time
 import zlib
 from pathlib import Path
 
@@ -114,6 +116,39 @@ def test_rows_from_a_pipe_are_printed_while_it_is_open(threads, compressed):
 def test_a_bad_row_ends_the_run_while_a_later_pipe_has_no_writer():
     os.mkfifo("never")
     assert "row 0" in run("cat", write("in.bin", b"\x01\x08"), "never", *M, "--threads", 3, status=1).stderr
+
+
+@pytest.mark.parametrize("framing", ["u32be", "grpc"])
+def test_a_short_first_row_is_printed_at_once(framing):
+    line = command("cat", "-", *M, "--framing", framing)
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+        child.stdin.write(framed(framing, [b"\x08\x05"]))
+        assert select.select([child.stdout], [], [], 60)[0] and json.loads(child.stdout.readline())["a"] == 5
+
+
+def test_a_pipe_that_is_named_twice_is_read_by_one_lane_at_a_time():
+    data = delimited(numbered(range(COUNT)))
+    assert convert("-", "/dev/stdin", "-", *M, "--threads", 4, stdin=data)["a"].to_pylist() == list(range(COUNT))
+
+
+def test_pipes_that_share_a_writer_do_not_wait_for_each_other_behind_a_slow_reader():
+    table = pa.table({"value": [field(2, 2, b"x" * 2000)] * 1000})
+    os.mkfifo("a"), os.mkfifo("b")
+
+    def feed():
+        for name, batches in ("a", 60), ("b", 1):
+            with open(name, "wb") as pipe, pa.ipc.new_stream(pipe, table.schema) as writer:
+                for _ in range(batches):
+                    writer.write(table)
+
+    threading.Thread(target=feed, daemon=True).start()
+    line = command("cat", "a", "b", *M, "--column", "value", "--threads", 1)
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as child:
+        try:
+            time.sleep(1.5)
+            assert child.communicate(timeout=120)[0].count(b"\n") == 61_000
+        finally:
+            child.kill()
 
 
 def test_a_run_has_its_lanes_and_few_other_threads():

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import filecmp
 import gzip
 import json
 import os
@@ -230,6 +231,21 @@ def test_arrow_batches_that_fit_are_read(new):
     assert pq.read_table("out.parquet").to_pydict() == table.to_pydict()
 
 
+def test_bad_rows_that_wait_behind_a_slow_input():
+    slow = zstd(bytes(1 << 20), 8)
+    bad = zstd(delimited([field(2, 2, b"x" * 1_000_000)[:-1]]), 400)
+    flags = [write("a.zst", slow), write("b.zst", bad), *M, "--framing", "delimited", "--on-error", "skip"]
+    assert "400 bad rows" in within_limit(*flags)
+
+
+def test_a_small_kept_column_does_not_hold_its_whole_arrow_batch():
+    table = pa.table({"n": range(100), "unused": [bytes(100_000)] * 100})
+    with pa.ipc.new_file("in.arrow", table.schema) as writer:
+        writer.write(table)
+    within_limit(*["in.arrow"] * 40, "--keep", "n")
+    assert pq.read_table("out.parquet")["n"].to_pylist() == list(range(100)) * 40
+
+
 def test_many_compressed_files_to_a_folder_and_to_a_slow_reader():
     piece = delimited([field(1, 0, b"\x07") + field(2, 2, b"x" * 1000)] * 10_000)
     for number in range(12):
@@ -256,13 +272,14 @@ def gpu_with_only(free_bytes):
 @pytest.mark.skipif(not ON_GPU, reason="PROTOLANE_TEST_GPU is not set")
 def test_a_gpu_that_another_process_has_filled():
     piece = delimited([field(1, 0, varint(at)) + field(2, 2, b"%0200d" % at) for at in range(100_000)])
-    flags = ["convert", write("in.bin", piece * 30), *M, "--compression", "none", "--threads", 2, "--force"]
+    # There is enough for `auto` to start the GPU.
+    flags = ["convert", *[write("in.bin", piece * 30)] * 6, *M, "--compression", "none", "--threads", 1, "--force"]
     run(*flags, "-o", "whole.parquet")
     reports = []
     for megabytes in (100, 700, 1000, 1500, 2200):
         with gpu_with_only(megabytes << 20):
             reports.append(run(*flags, "-o", "out.parquet", "--device", "auto").stderr)
-        assert Path("out.parquet").read_bytes() == Path("whole.parquet").read_bytes()
+        assert filecmp.cmp("out.parquet", "whole.parquet", shallow=False)
     assert "on cpu" in reports[0] and any("the CPU took over" in report for report in reports)
     with gpu_with_only(1000 << 20):
         assert "no room" in run(*flags, "-o", "never.parquet", status=1).stderr

@@ -28,7 +28,8 @@ impl Staging {
     pub fn take(&self, backend: &dyn Backend, on_wait: impl FnOnce()) -> Result<&'static mut [u8]> {
         let mut ring = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let is_free = |last_copy: &Option<Event>| last_copy.as_ref().is_none_or(Event::has_happened);
-        let free = ring.blocks.iter().position(|block| is_free(&block.1));
+        // The one that was used last is the most likely to be in cache.
+        let free = ring.blocks.iter().rposition(|block| is_free(&block.1));
         let chosen = free.or((ring.pinned >= ENOUGH_BLOCKS).then_some(0));
         let Some((block, last_copy)) = chosen.and_then(|at| ring.blocks.remove(at)) else {
             ring.pinned += 1;

@@ -96,7 +96,7 @@ impl Stream {
     /// Waits, and gives a queue whose work runs beside this one's. They share their limit and their [`Usage`].
     ///
     /// Memory is freed in the order of the queue that allocated it, so wait for one before dropping what it uses of the
-    /// other's. A caller's stream gives itself. A thread that waits for a fork sleeps, since others are at work too.
+    /// other's. A caller's stream gives itself.
     pub fn fork(&self) -> Result<Self> {
         self.wait()?;
         match self.backend.sibling()? {

@@ -11,8 +11,9 @@ use crate::{DeviceBuffer, DeviceError, Result, Stream};
 
 /// The driver queues an upload of this size from pageable memory without blocking.
 const SMALL_UPLOAD: usize = 64 << 10;
-/// How many blocks are on their way to the host at once.
-const DRAINED_BLOCKS: usize = 3;
+/// How many pieces are on their way to the host at once. They are small, so as to be in cache when they are taken.
+const DRAINED_PIECES: usize = 3;
+const DRAINED_BYTES: usize = BLOCK_BYTES / 4;
 
 impl Stream {
     /// A device copy of `values`.
@@ -119,11 +120,11 @@ impl Stream {
         mut take: impl FnMut(&[u8]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let staging = self.backend.staging();
-        let (mut starts, mut arriving) = ((0..from.len()).step_by(BLOCK_BYTES), VecDeque::new());
+        let (mut starts, mut arriving) = ((0..from.len()).step_by(DRAINED_BYTES), VecDeque::new());
         self.count_wait();
         loop {
-            for at in starts.by_ref().take(DRAINED_BLOCKS - arriving.len()) {
-                let (block, len) = (staging.take(&*self.backend, || {})?, BLOCK_BYTES.min(from.len() - at));
+            for at in starts.by_ref().take(DRAINED_PIECES - arriving.len()) {
+                let (block, len) = (staging.take(&*self.backend, || {})?, DRAINED_BYTES.min(from.len() - at));
                 // SAFETY: both sides have this length. The block is read or lent after the event, and on an error never.
                 unsafe { self.backend.download(block.as_mut_ptr(), from.address() + at as u64, len) }?;
                 arriving.push_back((block, len, self.record()?));

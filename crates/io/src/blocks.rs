@@ -31,7 +31,8 @@ impl HeapBlocks {
 
 impl Blocks for HeapBlocks {
     fn take(&self, bytes: usize) -> Box<dyn BlockMemory> {
-        let used = lock(&self.free).pop_if(|block| block.len() >= bytes);
+        // One that is too small is from before chunks grew, and is of no more use.
+        let used = lock(&self.free).pop().filter(|block| block.len() >= bytes);
         Box::new(Lent { bytes: used.unwrap_or_else(|| vec![0; bytes]), lender: self.clone() })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -34,8 +34,8 @@ impl AtomicFolder {
         let refuse = |why: &str| Err(IoError::Usage(format!("{} {why}", name.display())));
         let bare: PathBuf = name.components().collect();
         let path = bare.canonicalize().unwrap_or(bare);
-        let mut permissions = fs::Permissions::from_mode(0o777);
-        if let Ok(old) = path.symlink_metadata() {
+        let old = path.symlink_metadata().ok();
+        if let Some(old) = &old {
             if !old.is_dir() {
                 return refuse("is not a folder");
             }
@@ -45,12 +45,19 @@ impl AtomicFolder {
                     "is a mount point or the current folder, so it cannot appear at once; name a folder in it",
                 );
             }
-            permissions = old.permissions();
         }
         check_contents(name, &path, replace, is_ours)?;
+        let permissions = fs::Permissions::from_mode(0o777);
         let partial = partial_name().permissions(permissions).tempdir_in(folder_of(&path)).map_err(|error| {
             IoError::file(name.display(), format!("cannot write in the folder above it: {}", error.kind()))
         })?;
+        if let Some(old) = old {
+            // Only root may give a folder away, and others only to their own groups.
+            let _ = chown(partial.path(), None, Some(old.gid()));
+            let _ = chown(partial.path(), Some(old.uid()), None);
+            fs::set_permissions(partial.path(), old.permissions())
+                .map_err(|error| IoError::file(name.display(), error))?;
+        }
         let _listed = Listed::new(partial.path());
         Ok(Self { partial, name: name.to_owned(), path, replace, is_ours, _listed })
     }

@@ -157,9 +157,10 @@ pub fn fitting_framing(head: &Head, is_message: impl Fn(&[u8]) -> bool) -> Optio
                 break;
             };
             let (record, size) = frame.extent();
-            match frame.is_compressed || is_message(&rest[record.clone()]) {
-                true => good += usize::from(!record.is_empty()),
-                false => bad += 1,
+            if frame.is_compressed || is_message(&rest[record.clone()]) {
+                good += usize::from(!record.is_empty());
+            } else {
+                bad += 1;
             }
             rest = &rest[size..];
         }

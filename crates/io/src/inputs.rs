@@ -34,10 +34,7 @@ pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
     for path in paths {
         let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
         if path == Path::new("-") {
-            // Inputs are read side by side, and two readers would each get some of its bytes.
-            if inputs.iter().all(|input: &Input| input.path.is_some()) {
-                inputs.push(Input { path: None, size: None });
-            }
+            inputs.push(Input { path: None, size: None });
         } else if let Some(pattern) = pattern {
             let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
             let matches =

@@ -139,7 +139,7 @@ pub fn open(
     };
     let is_enough = |first: &[u8], has_paused: bool| match input.size {
         Some(_) => first.len() == HEAD_BYTES,
-        None => first.len() >= PIPE_HEAD_BYTES || has_paused && framing.is_some() && is_plainly_records(first),
+        None => first.len() >= PIPE_HEAD_BYTES || has_paused && is_plainly_records(first, framing),
     };
     let (mut first, mut is_whole, mut bytes) = read_ahead(stored, is_enough, stop);
     // Records can start with a magic number by chance. Then they do not go on as compressed data does.
@@ -157,9 +157,13 @@ pub fn open(
     Ok(Opened { head, bytes, codec, window_bytes })
 }
 
-/// Whether no more bytes are needed to tell these from a compressed file, a table, or big-endian lengths.
-fn is_plainly_records(first: &[u8]) -> bool {
-    const OTHER_STARTS: [&[u8]; 6] = [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"PAR1", b"ARROW1", &[0xff; 4], &[0]];
+/// Whether no more bytes are needed to tell these from a compressed file, a table, or big-endian lengths that are taken
+/// for varints.
+fn is_plainly_records(first: &[u8], framing: Option<Framing>) -> bool {
+    const OTHER_STARTS: [&[u8]; 5] = [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"PAR1", b"ARROW1", &[0xff; 4]];
+    if framing.is_none() || framing == Some(Framing::Delimited) && first.first() == Some(&0) {
+        return false;
+    }
     let could_start = |first: &[u8], start: &[u8]| first.iter().zip(start).all(|(own, other)| own == other);
     let could_be_skippable_frame = matches!(first, [0x50..=0x5f, rest @ ..] if could_start(rest, b"\x2a\x4d\x18"));
     !could_be_skippable_frame && !OTHER_STARTS.iter().any(|start| could_start(first, start))

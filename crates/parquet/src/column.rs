@@ -1,11 +1,13 @@
 //! A column in host or device memory.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, make_array};
+use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
-use protolane_cuda::{DeviceArray, DeviceBuffer, Stream};
+use protolane_cuda::{DeviceArray, Stream};
 
 use crate::{Result, WriteError};
 
@@ -34,16 +36,32 @@ impl Column {
         }
     }
 
-    /// The memory that its buffers take, counting shared ones each time.
-    pub fn bytes(&self) -> usize {
-        fn on_device(array: &DeviceArray) -> usize {
-            let own: usize = array.validity.iter().chain(&array.buffers).map(DeviceBuffer::len).sum();
-            own + array.children.iter().map(on_device).sum::<usize>()
+    /// The memory that these columns keep in use. Empty columns share their buffers, which count once.
+    pub fn bytes_of<'a>(columns: impl IntoIterator<Item = &'a Self>) -> usize {
+        fn on_host(array: &ArrayData, sizes: &mut HashMap<u64, usize>) {
+            for buffer in array.buffers().iter().chain(array.nulls().map(|nulls| nulls.buffer())) {
+                sizes.insert(buffer.data_ptr().as_ptr() as u64, buffer.capacity());
+            }
+            for child in array.child_data() {
+                on_host(child, sizes);
+            }
         }
-        match self {
-            Self::Host(array) => array.get_array_memory_size(),
-            Self::Device(array, _) => on_device(array),
+        fn on_device(array: &DeviceArray, sizes: &mut HashMap<u64, usize>) {
+            for buffer in array.validity.iter().chain(&array.buffers) {
+                sizes.insert(buffer.address(), buffer.len());
+            }
+            for child in &array.children {
+                on_device(child, sizes);
+            }
         }
+        let mut sizes = HashMap::new();
+        for column in columns {
+            match column {
+                Self::Host(array) => on_host(&array.to_data(), &mut sizes),
+                Self::Device(array, _) => on_device(array, &mut sizes),
+            }
+        }
+        sizes.values().sum()
     }
 
     /// Some of its rows, with no copy.

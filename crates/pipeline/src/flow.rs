@@ -11,18 +11,20 @@ use tracing::info_span;
 use crate::row_limit::{RowLimit, Verdict};
 use crate::{
     Chunk, Failure, Footprint, InOrder, Job, Lane, Position, Reservation, Result, Schemas, Sink, SinkWriter, Source,
-    Spawner, SplitFacts, SplitReader, Table, Transform, lock,
+    Spawner, SplitFacts, SplitReader, Table, Transform, Wanted, lock,
 };
 
 /// Columns are expected to take up to this many times the bytes of their records. A job that has made more makes way.
 const COLUMNS_PER_RECORD_BYTE: usize = 3;
 /// With several GPUs, each in turn takes this many chunks' worth of the input.
-const CHUNKS_PER_TURN: u64 = 64;
+const CHUNKS_PER_TURN: u64 = 32;
 
 /// How a flow divides its work.
 pub struct FlowSettings {
-    /// About how many bytes a reader gives at a time.
-    pub chunk_bytes: usize,
+    /// About how many bytes a reader gives at a time, for the CPU to decode.
+    pub cpu_chunk_bytes: usize,
+    /// The same, for a GPU.
+    pub gpu_chunk_bytes: usize,
     /// The GPUs that decode, by ordinal.
     pub gpus: Vec<usize>,
     /// Stop after this many rows of result.
@@ -65,13 +67,13 @@ enum ForWriter<P> {
     End(Position),
 }
 
-type Writer<K> = Arc<InOrder<ForWriter<<K as Sink>::Prepared>, <K as Sink>::Writer>>;
+type OrderedWriter<K> = Arc<InOrder<ForWriter<<K as Sink>::Prepared>, <K as Sink>::Writer>>;
 
 /// The source, between two splits.
 struct Listing<K: Sink> {
     source: Box<dyn Source>,
     next: Position,
-    writer: Option<Writer<K>>,
+    writer: Option<OrderedWriter<K>>,
     /// The stored bytes of all splits so far.
     stored_bytes: u64,
 }
@@ -83,12 +85,14 @@ struct Reading<S: Schemas, K: Sink> {
     memory: Reservation,
     /// Of the next row to decode.
     next: Position,
+    /// The one whose turn it is. It decodes while the GPUs are usable.
     gpu: Option<usize>,
-    writer: Writer<K>,
+    writer: OrderedWriter<K>,
     /// The source, until the next split may be listed.
     listing: Option<Listing<K>>,
     /// Rows that the row limit has not let through yet.
     held_back: Option<Decoding<S, K>>,
+    is_pipe: bool,
     is_read: bool,
 }
 
@@ -98,8 +102,9 @@ struct Decoding<S: Schemas, K: Sink> {
     rows: Range<usize>,
     start: Position,
     bytes_per_row: usize,
-    gpu: Option<usize>,
-    writer: Writer<K>,
+    /// What the chunk was read as.
+    wanted: Wanted,
+    writer: OrderedWriter<K>,
 }
 
 impl<S: Schemas, K: Sink> Decoding<S, K> {
@@ -114,7 +119,7 @@ impl<S: Schemas, K: Sink> Decoding<S, K> {
 
 /// One run of a source through schemas and transforms into a sink.
 pub struct Flow<S: Schemas, K: Sink> {
-    schemas: Arc<S>,
+    schemas: S,
     transforms: Vec<Box<dyn Transform>>,
     sink: Arc<K>,
     settings: FlowSettings,
@@ -127,7 +132,7 @@ pub struct Flow<S: Schemas, K: Sink> {
 impl<S: Schemas, K: Sink> Flow<S, K> {
     /// A flow that has not started.
     pub fn new(
-        schemas: Arc<S>,
+        schemas: S,
         transforms: Vec<Box<dyn Transform>>,
         sink: Arc<K>,
         settings: FlowSettings,
@@ -150,15 +155,15 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
     }
 
     fn list(self: &Arc<Self>, mut listing: Listing<K>, memory: Reservation, lane: &Lane) -> Result<()> {
-        let start = listing.next;
-        let split = match info_span!("list", split = start.split).in_scope(|| listing.source.next_split()) {
+        let (start, gpus) = (listing.next, &self.settings.gpus);
+        let turn = listing.stored_bytes / (CHUNKS_PER_TURN * self.settings.gpu_chunk_bytes as u64);
+        let gpu = gpus.get(turn as usize % gpus.len().max(1)).copied();
+        let chunk_bytes = self.wanted(gpu, lane).bytes;
+        let split = match info_span!("list", split = start.split).in_scope(|| listing.source.next_split(chunk_bytes)) {
             Ok(Some(split)) => split,
             Ok(None) => return self.end_input(listing, lane),
             Err(failure) => return self.conclude(start..start, None, Some(failure), lane),
         };
-        let gpus = &self.settings.gpus;
-        let turn = listing.stored_bytes / (CHUNKS_PER_TURN * self.settings.chunk_bytes as u64);
-        let gpu = gpus.get(turn as usize % gpus.len().max(1)).copied();
         let facts = SplitFacts { start, stored_bytes: split.stored_bytes, is_stream: split.is_stream, gpu };
 
         let starts_writer = self.sink.starts_writer(&facts);
@@ -169,8 +174,9 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
         listing.writer = Some(writer.clone());
         listing.next = Position::start_of(start.split + 1);
         listing.stored_bytes += split.stored_bytes.unwrap_or(0);
-        let (reader, listing) = (split.reader, Some(listing));
-        let reading = Reading { reader, memory, next: start, gpu, writer, listing, held_back: None, is_read: false };
+        let (reader, is_pipe, listing) = (split.reader, split.stored_bytes.is_none(), Some(listing));
+        let reading =
+            Reading { reader, memory, next: start, gpu, writer, listing, held_back: None, is_pipe, is_read: false };
         self.go_on(reading, lane)?;
         match finished {
             Some(writer) => self.give(&writer, start..start, ForWriter::End(start), lane),
@@ -191,33 +197,46 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
         self.sink.end_of_input(end, lane)
     }
 
-    fn spawn_read(self: &Arc<Self>, reading: Reading<S, K>, spawner: &Spawner) {
-        let (flow, bytes) = (self.clone(), self.settings.chunk_bytes);
-        let needs = Footprint::on(reading.gpu, bytes).with_undecoded(bytes);
-        let job = Job::new(reading.next, move |lane, memory| flow.read(reading, memory, lane));
-        spawner.spawn(job.needs(needs).reading());
+    fn wanted(&self, gpu: Option<usize>, lane: &Lane) -> Wanted {
+        if gpu.is_some() && lane.gpus().are_usable() {
+            Wanted { bytes: self.settings.gpu_chunk_bytes, gpu }
+        } else {
+            Wanted { bytes: self.settings.cpu_chunk_bytes, gpu: None }
+        }
     }
 
-    fn read(self: &Arc<Self>, mut reading: Reading<S, K>, memory: Reservation, lane: &Lane) -> Result<()> {
-        // Under a row limit the splits are read one after another, since the next may not be needed.
+    fn spawn_read(self: &Arc<Self>, reading: Reading<S, K>, lane: &Lane) {
+        let (flow, wanted) = (self.clone(), self.wanted(reading.gpu, lane));
+        let is_pipe = reading.is_pipe;
+        let mut job = Job::new(reading.next, move |lane, memory| flow.read(reading, wanted, memory, lane));
+        job.may_need_help = !is_pipe;
+        lane.spawn(job.needs(Footprint::on(wanted.gpu, wanted.bytes).with_undecoded(wanted.bytes)).reading());
+    }
+
+    fn read(
+        self: &Arc<Self>,
+        mut reading: Reading<S, K>,
+        wanted: Wanted,
+        memory: Reservation,
+        lane: &Lane,
+    ) -> Result<()> {
+        // Under a row limit the next split may not be needed. After a pipe it may be the same pipe, or share its writer.
         if self.row_limit.is_none()
+            && !reading.is_pipe
             && let Some(listing) = reading.listing.take()
         {
             self.spawn_list(listing, lane.spawner());
         }
-        if lane.gpus().is_abandoned() {
-            reading.gpu = None;
-        }
         let started = Instant::now();
-        let step = info_span!("read", split = reading.next.split).in_scope(|| reading.reader.read(lane, reading.gpu));
+        let step = info_span!("read", split = reading.next.split).in_scope(|| reading.reader.read(wanted, lane));
         let held = reading.reader.held_bytes();
         let is_held_up = matches!(step, Ok(Step::Again | Step::Wait(_)));
         reading.memory.resize(Footprint::host(held).with_undecoded(if is_held_up { held } else { 0 }));
         let staged = match step {
-            Ok(Step::Chunk(chunk)) => self.stage(chunk, &mut reading, memory, lane),
+            Ok(Step::Chunk(chunk)) => self.stage(chunk, wanted, &mut reading, memory, lane),
             Ok(Step::Last(chunk)) => {
                 reading.is_read = true;
-                self.stage(chunk, &mut reading, memory, lane)
+                self.stage(chunk, wanted, &mut reading, memory, lane)
             }
             Ok(Step::End) => {
                 reading.is_read = true;
@@ -228,7 +247,7 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
                 self.totals.add_reading(started);
                 let (flow, spawner) = (self.clone(), lane.spawner().clone());
                 // What it has read only needs framing, so it needs no more room.
-                let resume = Job::new(reading.next, move |lane, memory| flow.read(reading, memory, lane));
+                let resume = Job::new(reading.next, move |lane, memory| flow.read(reading, wanted, memory, lane));
                 signal.then(move || spawner.spawn(resume));
                 return Ok(());
             }
@@ -241,19 +260,26 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
         }
     }
 
-    fn stage(&self, chunk: Chunk, reading: &mut Reading<S, K>, mut memory: Reservation, lane: &Lane) -> Result<()> {
+    fn stage(
+        &self,
+        chunk: Chunk,
+        wanted: Wanted,
+        reading: &mut Reading<S, K>,
+        mut memory: Reservation,
+        lane: &Lane,
+    ) -> Result<()> {
         let (rows, bytes) = (chunk.rows, chunk.bytes);
         if rows == 0 {
             return Ok(());
         }
-        let (staged, footprint) = self.schemas.stage(chunk, lane, reading.gpu)?;
+        let (staged, footprint) = self.schemas.stage(chunk, lane, wanted.gpu)?;
         memory.resize(footprint.with_undecoded(bytes));
         reading.held_back = Some(Decoding {
             chunk: Arc::new((staged, memory)),
             rows: 0..rows,
             start: reading.next,
             bytes_per_row: bytes.div_ceil(rows).max(1),
-            gpu: reading.gpu,
+            wanted,
             writer: reading.writer.clone(),
         });
         Ok(())
@@ -283,7 +309,7 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
         match verdict {
             Verdict::Wait => {}
             Verdict::GoOn(reading) if reading.held_back.is_some() => self.go_on(reading, lane)?,
-            Verdict::GoOn(reading) if !reading.is_read => self.spawn_read(reading, lane.spawner()),
+            Verdict::GoOn(reading) if !reading.is_read => self.spawn_read(reading, lane),
             Verdict::GoOn(reading) => {
                 if let Some(listing) = self.end_split(reading, lane)? {
                     self.spawn_list(listing, lane.spawner());
@@ -309,7 +335,7 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
 
     /// A chunk that is far larger than usual, as another program's batch can be, is shared among lanes.
     fn spawn_decodes(self: &Arc<Self>, mut rest: Decoding<S, K>, lane: &Lane) {
-        let jobs = (rest.rows.len() * rest.bytes_per_row / self.settings.chunk_bytes).max(1);
+        let jobs = (rest.rows.len() * rest.bytes_per_row / rest.wanted.bytes).max(1);
         let rows_per_job = rest.rows.len().div_ceil(jobs);
         while !rest.rows.is_empty() {
             self.spawn_decode(rest.take_first(rows_per_job), lane);
@@ -317,8 +343,8 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
     }
 
     fn spawn_decode(self: &Arc<Self>, decoding: Decoding<S, K>, lane: &Lane) {
-        let (flow, gpu) = (self.clone(), decoding.gpu);
-        let needs = Footprint::on(gpu, COLUMNS_PER_RECORD_BYTE * self.settings.chunk_bytes);
+        let (flow, gpu) = (self.clone(), decoding.wanted.gpu);
+        let needs = Footprint::on(gpu, COLUMNS_PER_RECORD_BYTE * decoding.wanted.bytes);
         lane.spawn(
             Job::new(decoding.start, move |lane, memory| flow.decode(decoding, memory, lane)).on(gpu).needs(needs),
         );
@@ -373,7 +399,13 @@ impl<S: Schemas, K: Sink> Flow<S, K> {
         prepared
     }
 
-    fn give(&self, writer: &Writer<K>, span: Range<Position>, item: ForWriter<K::Prepared>, lane: &Lane) -> Result<()> {
+    fn give(
+        &self,
+        writer: &OrderedWriter<K>,
+        span: Range<Position>,
+        item: ForWriter<K::Prepared>,
+        lane: &Lane,
+    ) -> Result<()> {
         writer.put(span, item, |writer, item| match item {
             ForWriter::Rows(prepared) => writer.write(prepared, lane),
             ForWriter::Nothing => Ok(()),

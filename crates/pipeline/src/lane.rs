@@ -5,25 +5,37 @@ use std::sync::{Arc, OnceLock};
 
 use protolane_cuda::{DeviceError, Stream};
 
-use crate::{Job, Place, Spawner};
+use crate::{Job, LaneKind, Spawner};
 
-/// The GPUs of a run.
-#[derive(Debug, Default)]
+/// The GPUs of a run. They may start after it has, and be left before it ends.
+#[derive(Debug)]
 pub struct Gpus {
+    pub(crate) ordinals: Vec<usize>,
     /// One for each GPU. Those of the lanes are forked from these, and share their limits and counts.
-    streams: Vec<Stream>,
+    streams: OnceLock<Vec<Stream>>,
     why_abandoned: OnceLock<String>,
 }
 
 impl Gpus {
-    /// The devices of `streams`, which must all differ.
-    pub fn new(streams: Vec<Stream>) -> Arc<Self> {
-        Arc::new(Self { streams, why_abandoned: OnceLock::new() })
+    /// GPUs that have not started.
+    pub fn new(ordinals: Vec<usize>) -> Arc<Self> {
+        Arc::new(Self { ordinals, streams: OnceLock::new(), why_abandoned: OnceLock::new() })
     }
 
-    /// A stream of each.
+    /// Lets jobs use them, given a stream on each.
+    pub fn start(&self, streams: Vec<Stream>) {
+        assert!(streams.iter().map(Stream::device).eq(self.ordinals.iter().copied()), "these are other GPUs");
+        self.streams.get_or_init(|| streams);
+    }
+
+    /// A stream on each, once they have started.
     pub fn streams(&self) -> &[Stream] {
-        &self.streams
+        self.streams.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether they have started, and the CPU has not taken over.
+    pub fn are_usable(&self) -> bool {
+        self.streams.get().is_some() && self.why_abandoned.get().is_none()
     }
 
     /// Leaves all work that has not begun to the CPU.
@@ -31,12 +43,7 @@ impl Gpus {
         self.why_abandoned.get_or_init(|| why.to_string());
     }
 
-    /// Whether the CPU has taken over.
-    pub fn is_abandoned(&self) -> bool {
-        self.why_abandoned().is_some()
-    }
-
-    /// The first reason that it has, if it has.
+    /// The first reason for which the CPU has taken over, if it has.
     pub fn why_abandoned(&self) -> Option<&str> {
         self.why_abandoned.get().map(String::as_str)
     }
@@ -44,15 +51,15 @@ impl Gpus {
 
 /// One thread of a [`Runtime`](crate::Runtime): a core, or the driver of one stream of a GPU.
 pub struct Lane {
-    pub(crate) place: Place,
+    pub(crate) kind: LaneKind,
     spawner: Spawner,
     gpus: Arc<Gpus>,
     streams: RefCell<Vec<Stream>>,
 }
 
 impl Lane {
-    pub(crate) fn new(place: Place, spawner: Spawner, gpus: Arc<Gpus>) -> Self {
-        Self { place, spawner, gpus, streams: RefCell::default() }
+    pub(crate) fn new(kind: LaneKind, spawner: Spawner, gpus: Arc<Gpus>) -> Self {
+        Self { kind, spawner, gpus, streams: RefCell::default() }
     }
 
     /// Queues a job.
@@ -78,7 +85,7 @@ impl Lane {
         if let Some(own) = streams.iter().find(|stream| stream.device() == ordinal) {
             return Ok(own.clone());
         }
-        let Some(shared) = self.gpus.streams.iter().find(|stream| stream.device() == ordinal) else {
+        let Some(shared) = self.gpus.streams().iter().find(|stream| stream.device() == ordinal) else {
             return Err(DeviceError::Failed(format!("gpu:{ordinal} is not one of this run's GPUs")));
         };
         let own = shared.fork()?;

@@ -26,8 +26,10 @@ pub use in_order::InOrder;
 pub use lane::{Gpus, Lane};
 pub use memory::{Budget, Footprint, MemoryPool, Reservation};
 pub use runtime::{Hold, Runtime, Spawner};
-pub use schedule::{Job, Place, Position};
-pub use seams::{Chunk, Decoded, Schemas, Sink, SinkWriter, Source, Split, SplitFacts, SplitReader, Table, Transform};
+pub use schedule::{Job, LaneKind, Position};
+pub use seams::{
+    Chunk, Decoded, Schemas, Sink, SinkWriter, Source, Split, SplitFacts, SplitReader, Table, Transform, Wanted,
+};
 
 /// An error of one of the seams, which the run passes on unchanged.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -18,8 +18,8 @@ pub struct Budget {
     pub host: usize,
     /// Of input that is read and not yet decoded, wherever it is. This is how far reading runs ahead.
     pub undecoded: usize,
-    /// For each GPU's ordinal, on that GPU.
-    pub gpus: Vec<(usize, usize)>,
+    /// The ordinals of the GPUs, whose limits are [set](MemoryPool::set_gpu_limit) when they start.
+    pub gpus: Vec<usize>,
 }
 
 /// Some bytes, by where they are.
@@ -68,9 +68,8 @@ impl Footprint {
 
 #[derive(Debug, Default)]
 struct Account {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
-    peak: AtomicUsize,
 }
 
 /// What a run holds, against its [`Budget`]. Clones share the count.
@@ -80,14 +79,21 @@ pub struct MemoryPool(Arc<[Account]>);
 impl MemoryPool {
     /// An empty pool.
     pub fn new(budget: &Budget) -> Self {
-        let gpus = budget.gpus.iter().map(|(ordinal, _)| ordinal + 1).max().unwrap_or(0);
-        let mut accounts: Vec<Account> = (0..FIRST_GPU + gpus).map(|_| Account::default()).collect();
-        accounts[UNDECODED].limit = budget.undecoded;
-        accounts[HOST].limit = budget.host;
-        for &(ordinal, bytes) in &budget.gpus {
-            accounts[FIRST_GPU + ordinal].limit = bytes;
-        }
+        let gpus = budget.gpus.iter().map(|ordinal| ordinal + 1).max().unwrap_or(0);
+        let accounts: Vec<Account> = (0..FIRST_GPU + gpus).map(|_| Account::default()).collect();
+        accounts[UNDECODED].limit.store(budget.undecoded, Relaxed);
+        accounts[HOST].limit.store(budget.host, Relaxed);
         Self(accounts.into())
+    }
+
+    /// Sets how many bytes the run may hold on one of its GPUs.
+    pub fn set_gpu_limit(&self, ordinal: usize, bytes: usize) {
+        self.0[FIRST_GPU + ordinal].limit.store(bytes, Relaxed);
+    }
+
+    /// What that was set to.
+    pub fn gpu_limit(&self, ordinal: usize) -> usize {
+        self.0[FIRST_GPU + ordinal].limit.load(Relaxed)
     }
 
     /// Counts these bytes, whether or not there is room.
@@ -96,22 +102,17 @@ impl MemoryPool {
         Reservation { pool: self.clone(), footprint }
     }
 
-    /// The most host memory that was reserved at once.
-    pub fn peak_host_bytes(&self) -> usize {
-        self.0[HOST].peak.load(Relaxed)
-    }
-
     /// Whether an account has room for `bytes` more. With `leave_spare`, its last quarter does not count.
     pub(crate) fn has_room(&self, account: usize, bytes: usize, leave_spare: bool) -> bool {
         let Account { limit, used, .. } = &self.0[account];
+        let limit = limit.load(Relaxed);
         let spare = if leave_spare { limit / 4 } else { 0 };
         used.load(Relaxed).saturating_add(bytes) <= limit - spare
     }
 
     fn add(&self, footprint: Footprint) {
         for (index, bytes) in footprint.accounts() {
-            let account = &self.0[index];
-            account.peak.fetch_max(account.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+            self.0[index].used.fetch_add(bytes, Relaxed);
         }
     }
 
@@ -144,9 +145,9 @@ impl Reservation {
         if let (Some((_, bytes)), Some((_, taken))) = (&mut rest.gpu, made.gpu) {
             *bytes = bytes.saturating_sub(taken);
         }
-        self.pool.remove(std::mem::replace(&mut self.footprint, rest));
-        self.pool.add(rest);
-        self.pool.reserve(made)
+        let part = self.pool.reserve(made);
+        self.resize(rest);
+        part
     }
 
     /// What it holds.

@@ -13,14 +13,14 @@ use protolane_io::StopFlag;
 use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 
 use crate::schedule::{Schedule, Ticket};
-use crate::{Failure, Gpus, Job, Lane, MemoryPool, Place, Position, Reservation, Result, lock};
+use crate::{Failure, Gpus, Job, Lane, LaneKind, MemoryPool, Position, Reservation, Result, lock};
 
 /// `rayon` cannot wake a lane that waits for a job, so it looks for a loop to help with, less and less often.
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 
 #[derive(Default)]
-struct State {
+struct RunState {
     schedule: Schedule,
     running: usize,
     has_started: bool,
@@ -32,15 +32,15 @@ struct State {
     changes: u64,
 }
 
-impl State {
+impl RunState {
     fn is_over(&self) -> bool {
         self.has_started && self.running == 0 && !self.schedule.has_queued_jobs()
     }
 }
 
-struct Shared {
+struct Scheduler {
     /// No job may be dropped while this is locked, since what a job owns may spawn or release.
-    state: Mutex<State>,
+    state: Mutex<RunState>,
     changed: Condvar,
     ended: Condvar,
     pool: MemoryPool,
@@ -49,17 +49,17 @@ struct Shared {
 
 /// Queues jobs for a [`Runtime`], from any thread.
 #[derive(Clone)]
-pub struct Spawner(Arc<Shared>);
+pub struct Spawner(Arc<Scheduler>);
 
 impl Spawner {
     /// Queues a job, unless the run has no more use for it.
     pub fn spawn(&self, job: Job) {
         let mut state = lock(&self.0.state);
-        state.has_started = true;
-        if state.cutoff.is_some_and(|cutoff| job.position >= cutoff) {
-            self.announce(state);
+        if state.is_over() || state.cutoff.is_some_and(|cutoff| job.position >= cutoff) {
+            drop(state);
             return drop(job);
         }
+        state.has_started = true;
         state.schedule.push(job);
         self.announce(state);
     }
@@ -100,7 +100,7 @@ impl Spawner {
         self.cut_off(Position::default());
     }
 
-    fn announce(&self, mut state: MutexGuard<State>) {
+    fn announce(&self, mut state: MutexGuard<RunState>) {
         state.changes += 1;
         let is_over = state.is_over();
         drop(state);
@@ -111,7 +111,7 @@ impl Spawner {
     }
 
     fn work_as(&self, lane: &Lane) {
-        while let Some((ticket, job, memory)) = self.next_job(lane.place) {
+        while let Some((ticket, job, memory)) = self.next_job(lane.kind) {
             match catch_unwind(AssertUnwindSafe(|| (job.work)(lane, memory))) {
                 Ok(Ok(())) => {}
                 Ok(Err(failure)) => self.fail(failure),
@@ -128,18 +128,23 @@ impl Spawner {
     }
 
     /// `None` when the run is over.
-    fn next_job(&self, place: Place) -> Option<(Ticket, Job, Reservation)> {
+    fn next_job(&self, kind: LaneKind) -> Option<(Ticket, Job, Reservation)> {
         let mut nap = SHORTEST_NAP;
         loop {
             let mut state = lock(&self.0.state);
             if state.is_over() {
                 return None;
             }
-            if let Some(next) = state.schedule.take(place, &self.0.pool) {
+            let is_watched = state.schedule.may_need_help();
+            if let Some(next) = state.schedule.take(kind, &self.0.pool) {
                 state.running += 1;
+                // Lanes that sleep must now look for its loops.
+                if next.1.may_need_help && !is_watched {
+                    self.announce(state);
+                }
                 return Some(next);
             }
-            if state.running == 0 || place != Place::Core {
+            if !is_watched || kind != LaneKind::Core {
                 drop(self.0.changed.wait(state));
                 continue;
             }
@@ -173,31 +178,32 @@ impl Drop for Hold {
 pub struct Runtime {
     spawner: Spawner,
     _threads: ThreadPool,
+    process: u32,
 }
 
 impl Runtime {
     /// Starts `cores` lanes, and `streams` more for each of `gpus`. `stop` is raised when the run ends early.
     pub fn start(cores: usize, gpus: &Arc<Gpus>, streams: usize, pool: MemoryPool, stop: StopFlag) -> Result<Self> {
-        let mut places = vec![Place::Core; cores];
-        for stream in gpus.streams() {
-            places.extend(vec![Place::Gpu(stream.device()); streams]);
+        let mut kinds = vec![LaneKind::Core; cores];
+        for &ordinal in &gpus.ordinals {
+            kinds.extend(vec![LaneKind::Gpu(ordinal); streams]);
         }
-        let named = places.clone();
+        let named = kinds.clone();
         let name = move |index: usize| match named[index] {
-            Place::Core => format!("core {index}"),
-            Place::Gpu(ordinal) => format!("gpu:{ordinal} stream {}", (index - cores) % streams),
+            LaneKind::Core => format!("core {index}"),
+            LaneKind::Gpu(ordinal) => format!("gpu:{ordinal} stream {}", (index - cores) % streams),
         };
-        let threads = ThreadPoolBuilder::new().num_threads(places.len()).thread_name(name).build()?;
-        let shared = Shared { state: Mutex::default(), changed: Condvar::new(), ended: Condvar::new(), pool, stop };
+        let threads = ThreadPoolBuilder::new().num_threads(kinds.len()).thread_name(name).build()?;
+        let shared = Scheduler { state: Mutex::default(), changed: Condvar::new(), ended: Condvar::new(), pool, stop };
         let spawner = Spawner(Arc::new(shared));
 
         let (own, gpus) = (spawner.clone(), gpus.clone());
         let subscriber = tracing::dispatcher::get_default(Clone::clone);
         threads.spawn_broadcast(move |thread| {
-            let lane = Lane::new(places[thread.index()], own.clone(), gpus.clone());
+            let lane = Lane::new(kinds[thread.index()], own.clone(), gpus.clone());
             tracing::dispatcher::with_default(&subscriber, || own.work_as(&lane));
         });
-        Ok(Self { spawner, _threads: threads })
+        Ok(Self { spawner, _threads: threads, process: std::process::id() })
     }
 
     /// The way to give it jobs.
@@ -223,6 +229,10 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
+        // A forked child has none of the lanes.
+        if self.process != std::process::id() {
+            return;
+        }
         self.spawner.stop();
         let shared = &self.spawner.0;
         drop(shared.ended.wait_while(lock(&shared.state), |state| !state.is_over()));

@@ -1,6 +1,6 @@
 //! Jobs, and the choice of the next one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::{Footprint, Lane, MemoryPool, Reservation, Result};
 
@@ -27,14 +27,14 @@ impl Position {
 
 /// Which lanes take a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum LaneKind {
     /// Those that are a core.
     Core,
     /// Those that are a stream of the GPU with this ordinal.
     Gpu(usize),
 }
 
-impl From<Option<usize>> for Place {
+impl From<Option<usize>> for LaneKind {
     fn from(gpu: Option<usize>) -> Self {
         gpu.map_or(Self::Core, Self::Gpu)
     }
@@ -45,27 +45,44 @@ type Work = Box<dyn FnOnce(&Lane, Reservation) -> Result<()> + Send>;
 /// Work for one lane. It must not wait for another job. Its error ends the run.
 pub struct Job {
     pub(crate) position: Position,
-    place: Place,
+    kind: LaneKind,
     needs: Footprint,
     is_reading: bool,
+    is_alone: bool,
+    /// Whether it may have parallel loops.
+    pub(crate) may_need_help: bool,
     pub(crate) work: Work,
 }
 
 impl Job {
     /// A job for a core, which needs no memory.
     pub fn new(position: Position, work: impl FnOnce(&Lane, Reservation) -> Result<()> + Send + 'static) -> Self {
-        Self { position, place: Place::Core, needs: Footprint::default(), is_reading: false, work: Box::new(work) }
+        Self {
+            position,
+            kind: LaneKind::Core,
+            needs: Footprint::default(),
+            is_reading: false,
+            is_alone: false,
+            may_need_help: true,
+            work: Box::new(work),
+        }
     }
 
     /// Chooses its lanes.
-    pub fn on(mut self, place: impl Into<Place>) -> Self {
-        self.place = place.into();
+    pub fn on(mut self, kind: impl Into<LaneKind>) -> Self {
+        self.kind = kind.into();
         self
     }
 
     /// It starts when there is room for this, and is given the reservation.
     pub fn needs(mut self, footprint: Footprint) -> Self {
         self.needs = footprint;
+        self
+    }
+
+    /// It starts only when it is the earliest work and its other lanes are idle, and they stay so until it ends.
+    pub fn alone(mut self) -> Self {
+        self.is_alone = true;
         self
     }
 
@@ -79,11 +96,18 @@ impl Job {
 /// A position, and a number that breaks ties in favour of the older.
 pub(crate) type Ticket = (Position, u64);
 
+#[derive(Clone, Copy)]
+struct Running {
+    kind: LaneKind,
+    is_alone: bool,
+    may_need_help: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Schedule {
     queued: BTreeMap<Ticket, Job>,
     /// The jobs that are running, and the holds.
-    active: BTreeSet<Ticket>,
+    active: BTreeMap<Ticket, Option<Running>>,
     tickets: u64,
 }
 
@@ -95,7 +119,7 @@ impl Schedule {
 
     pub fn hold(&mut self, position: Position) -> Ticket {
         let ticket = self.ticket(position);
-        self.active.insert(ticket);
+        self.active.insert(ticket, None);
         ticket
     }
 
@@ -108,21 +132,35 @@ impl Schedule {
         !self.queued.is_empty()
     }
 
+    /// Whether a job is running that an idle lane might help.
+    pub fn may_need_help(&self) -> bool {
+        self.active.values().flatten().any(|running| running.may_need_help)
+    }
+
     /// Takes out the queued jobs from `position` on.
     pub fn remove_from(&mut self, position: Position) -> Vec<Job> {
         self.queued.split_off(&(position, 0)).into_values().collect()
     }
 
-    /// The earliest job for a lane at `place` for which there is room.
+    /// The earliest job for a lane of this `kind` for which there is room.
     ///
     /// The earliest work of the whole run starts even without room, since all that holds the memory may be waiting for
     /// it. A job that lacks room keeps later ones from taking what it waits for.
-    pub fn take(&mut self, place: Place, pool: &MemoryPool) -> Option<(Ticket, Job, Reservation)> {
+    pub fn take(&mut self, kind: LaneKind, pool: &MemoryPool) -> Option<(Ticket, Job, Reservation)> {
         let earliest = *self.queued.keys().next()?;
-        let earliest = self.active.first().map_or(earliest, |&active| active.min(earliest));
+        let earliest = self.active.keys().next().map_or(earliest, |&active| active.min(earliest));
+        let mut running_here = self.active.values().flatten().filter(|running| running.kind == kind).peekable();
+        let is_idle = running_here.peek().is_none();
+        if running_here.any(|running| running.is_alone) {
+            return None;
+        }
         let mut awaited_accounts = Vec::new();
         let mut chosen = None;
         for (&ticket, job) in &self.queued {
+            if job.is_alone && job.kind == kind {
+                chosen = Some(ticket).filter(|_| ticket == earliest && is_idle);
+                break;
+            }
             let is_reading_ahead = job.is_reading && job.position.split > earliest.0.split;
             let mut has_room = true;
             for (account, bytes) in job.needs.accounts() {
@@ -135,13 +173,13 @@ impl Schedule {
                     }
                 }
             }
-            if job.place == place && (has_room || ticket == earliest) {
+            if job.kind == kind && (has_room || ticket == earliest) {
                 chosen = Some(ticket);
                 break;
             }
         }
         let (ticket, job) = self.queued.remove_entry(&chosen?)?;
-        self.active.insert(ticket);
+        self.active.insert(ticket, Some(Running { kind, is_alone: job.is_alone, may_need_help: job.may_need_help }));
         let memory = pool.reserve(job.needs);
         Some((ticket, job, memory))
     }

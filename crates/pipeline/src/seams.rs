@@ -10,24 +10,34 @@ use crate::{Failure, Footprint, Lane, Position, Reservation, Result};
 
 /// Divides the input into parts that can be read side by side.
 pub trait Source: Send {
-    /// The next split in the order of the input. Calls come one at a time, so the reading is left to the split.
-    fn next_split(&mut self) -> Result<Option<Split>>;
+    /// The next split in the order of the input, of about one chunk where it can be divided. Calls come one at a time, so
+    /// the reading is left to the split.
+    fn next_split(&mut self, chunk_bytes: usize) -> Result<Option<Split>>;
 }
 
 /// Input that one reader reads from start to end: a compressed file, a range of a plain one, some row groups.
 pub struct Split {
     /// Its reader.
     pub reader: Box<dyn SplitReader>,
-    /// Its size as it is stored, if that is known.
+    /// Its size as it is stored; `None` for a pipe, which is read to its end before the next split is listed.
     pub stored_bytes: Option<u64>,
     /// Whether it may give many chunks, one after another, so that later splits are likely to end before it does.
     pub is_stream: bool,
 }
 
+/// The chunk that a reader is asked for. It changes when a GPU joins or leaves the run.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    /// About how large it should be.
+    pub bytes: usize,
+    /// Where it will be decoded.
+    pub gpu: Option<usize>,
+}
+
 /// Reads one split. Each call may come on another lane.
 pub trait SplitReader: Send {
-    /// Reads about one chunk. `gpu` is where it will be decoded.
-    fn read(&mut self, lane: &Lane, gpu: Option<usize>) -> Result<Step<Chunk>>;
+    /// Reads about one chunk.
+    fn read(&mut self, wanted: Wanted, lane: &Lane) -> Result<Step<Chunk>>;
 
     /// The host memory that it keeps until the next call.
     fn held_bytes(&self) -> usize;

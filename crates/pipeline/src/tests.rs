@@ -45,26 +45,48 @@ fn one_lane_takes_jobs_by_position() {
 fn what_waits_for_a_slow_caller_stays_within_the_pool() {
     let (runtime, (sender, receiver)) = (runtime(8, 100), channel());
     let in_order = Arc::new(InOrder::new(Position::default(), sender));
+    let (held, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    // Some need more than there is.
+    let bytes = |split: u64| if split % 50 == 9 { 150 } else { 30 };
     let job = |split: u64| {
+        let (held, peak) = (held.clone(), peak.clone());
         let (in_order, span) = (in_order.clone(), Position::start_of(split)..Position::start_of(split + 1));
         let job = Job::new(span.start, move |lane, memory| {
+            peak.fetch_max(held.fetch_add(bytes(split), SeqCst) + bytes(split), SeqCst);
             in_order.put(span, (split, memory), |sender, (split, memory)| {
                 sender.send((split, memory, lane.spawner().hold(Position::start_of(split)))).unwrap();
                 Ok(())
             })
         });
-        // Some need more than there is.
-        job.needs(Footprint::host(if split % 50 == 9 { 150 } else { 30 }))
+        job.needs(Footprint::host(bytes(split)))
     };
     spawn_all(&runtime, (0..300).map(job).collect());
     for expected in 0..300 {
         let (split, memory, hold) = receiver.recv().unwrap();
         assert_eq!(split, expected);
+        held.fetch_sub(bytes(split), SeqCst);
         drop(memory);
         drop(hold);
     }
     runtime.wait(FOR_EVER).unwrap().unwrap();
-    assert!((150..=250).contains(&runtime.spawner().pool().peak_host_bytes()));
+    assert!((150..=250).contains(&peak.load(SeqCst)));
+}
+
+#[test]
+fn a_job_that_must_be_alone_is() {
+    let (runtime, running) = (runtime(4, 0), Arc::new(AtomicUsize::new(0)));
+    let job = |split: u64| {
+        let (running, is_alone) = (running.clone(), split % 7 == 3);
+        let job = Job::new(Position::start_of(split), move |_, _| {
+            let others = running.fetch_add(1, SeqCst);
+            std::thread::sleep(Duration::from_micros(200));
+            let others = others + running.fetch_sub(1, SeqCst) - 1;
+            if is_alone && others > 0 { Err("it had company".into()) } else { Ok(()) }
+        });
+        if is_alone { job.alone() } else { job }
+    };
+    spawn_all(&runtime, (0..100).rev().map(job).collect());
+    runtime.wait(FOR_EVER).unwrap().unwrap();
 }
 
 #[test]

@@ -27,12 +27,12 @@ struct Planned {
     outcome: Option<Outcome>,
 }
 
-enum Records {
+enum ArrayRows {
     Cpu(HostRows),
-    Gpu(Box<GpuRecords>),
+    Gpu(Box<GpuArrayRows>),
 }
 
-struct GpuRecords {
+struct GpuArrayRows {
     on_gpu: Arc<OnGpu>,
     rows: GpuRows,
     /// The rows belong to another stream, which could free them while ours still reads.
@@ -46,19 +46,24 @@ struct GpuRecords {
 
 pub(crate) struct Batcher {
     decoder: Decoder,
-    records: Records,
+    records: ArrayRows,
     unplanned: Range<usize>,
     queue: VecDeque<Planned>,
 }
 
 impl Batcher {
     pub fn cpu(decoder: &Decoder, rows: HostRows) -> Self {
-        Self { decoder: decoder.clone(), unplanned: 0..rows.len(), records: Records::Cpu(rows), queue: VecDeque::new() }
+        Self {
+            decoder: decoder.clone(),
+            unplanned: 0..rows.len(),
+            records: ArrayRows::Cpu(rows),
+            queue: VecDeque::new(),
+        }
     }
 
     pub fn gpu(decoder: &Decoder, on_gpu: Arc<OnGpu>, rows: GpuRows, is_foreign: bool) -> Self {
         let unplanned = 0..rows.len();
-        let records = Records::Gpu(Box::new(GpuRecords {
+        let records = ArrayRows::Gpu(Box::new(GpuArrayRows {
             on_gpu,
             rows,
             is_foreign,
@@ -77,8 +82,8 @@ impl Batcher {
     fn plan(&mut self, batches: usize) {
         while self.queue.len() < batches && !self.unplanned.is_empty() {
             let input = match &self.records {
-                Records::Cpu(rows) => self.decoder.0.cpu.next_batch(rows, self.unplanned.start),
-                Records::Gpu(records) => records.on_gpu.decoder.next_batch(&records.rows, self.unplanned.start),
+                ArrayRows::Cpu(rows) => self.decoder.0.cpu.next_batch(rows, self.unplanned.start),
+                ArrayRows::Gpu(records) => records.on_gpu.decoder.next_batch(&records.rows, self.unplanned.start),
             };
             self.unplanned.start = input.end;
             self.queue.push_back(Planned { input, outcome: None });
@@ -88,14 +93,14 @@ impl Batcher {
     /// Decodes the first batch in the queue and, on the CPU, some that follow it.
     fn work(&mut self) -> Result<()> {
         let window = match (&self.records, self.decoder.threads()) {
-            (Records::Gpu(_), _) => 2,
-            (Records::Cpu(_), 1) => 1,
-            (Records::Cpu(_), threads) => threads * BATCHES_PER_THREAD,
+            (ArrayRows::Gpu(_), _) => 2,
+            (ArrayRows::Cpu(_), 1) => 1,
+            (ArrayRows::Cpu(_), threads) => threads * BATCHES_PER_THREAD,
         };
         self.plan(window);
         let decoder = &self.decoder;
         match &mut self.records {
-            Records::Cpu(rows) => {
+            ArrayRows::Cpu(rows) => {
                 let mut pending: Vec<_> =
                     self.queue.iter_mut().take(window).filter(|own| own.outcome.is_none()).collect();
                 let decode = |planned: &mut &mut Planned| {
@@ -107,7 +112,7 @@ impl Batcher {
                     several => decoder.install(|| several.par_iter_mut().with_max_len(1).for_each(decode))?,
                 }
             }
-            Records::Gpu(records) => {
+            ArrayRows::Gpu(records) => {
                 let next = self.queue.get(1).map(|next| next.input.clone());
                 if let Some(first) = self.queue.front_mut() {
                     first.outcome = Some(decoder.install(|| records.decode(first.input.clone(), next))?);
@@ -125,7 +130,7 @@ impl Batcher {
 
     /// Leaves the rows from `start` to the CPU, if that is allowed.
     fn leave_gpu(&mut self, start: usize) -> bool {
-        let Records::Gpu(records) = &self.records else { return false };
+        let ArrayRows::Gpu(records) = &self.records else { return false };
         if !self.decoder.may_leave_gpu() {
             return false;
         }
@@ -162,7 +167,7 @@ impl Iterator for Batcher {
     }
 }
 
-impl GpuRecords {
+impl GpuArrayRows {
     /// Decodes `input`, while the host rows of `next` are sent.
     fn decode(&mut self, input: Range<usize>, next: Option<Range<usize>>) -> Outcome {
         let (stream, decoder) = (self.on_gpu.gpu.0.metered(), &self.on_gpu.decoder);

@@ -1,5 +1,6 @@
 //! The decoder, and its choice of device.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::{Array, StructArray};
@@ -63,6 +64,7 @@ pub(crate) struct Shared {
 pub(crate) struct OnGpu {
     pub gpu: Gpu,
     pub decoder: GpuDecoder,
+    has_kernels: AtomicBool,
 }
 
 /// The size of the `rayon` pool that the caller is on, or else the number of cores. This starts no pool.
@@ -71,6 +73,15 @@ pub(crate) fn default_threads() -> usize {
         Some(_) => rayon::current_num_threads(),
         None => std::thread::available_parallelism().map_or(1, usize::from),
     }
+}
+
+/// Whether a GPU decodes an array faster, start-up included, when each thread would have this much of it.
+fn repays_gpu(bytes_per_thread: u64) -> bool {
+    const LEAST: u64 = 1 << 30;
+    /// Compiling the kernels takes about this many times as long as starting.
+    const COMPILING: u64 = 32;
+    bytes_per_thread > LEAST * COMPILING
+        || bytes_per_thread > LEAST && protolane_cuda::has_cached_kernels(&Purpose::Columns.programs())
 }
 
 impl Decoder {
@@ -173,7 +184,7 @@ impl Decoder {
     fn gpu_for(&self, bytes: u64) -> Result<Option<Arc<OnGpu>>> {
         match self.device() {
             Device::Cpu => Ok(None),
-            Device::Auto if Purpose::Columns.repays_gpu(bytes / self.threads() as u64) => Ok(self.on_gpu(None).ok()),
+            Device::Auto if repays_gpu(bytes / self.threads() as u64) => Ok(self.on_gpu(None).ok()),
             Device::Auto => Ok(None),
             _ => self.on_gpu(None).map(Some),
         }
@@ -186,7 +197,7 @@ impl Decoder {
                 Some(gpu) => gpu.clone(),
                 None => Gpu::open(self.device().first_gpu().unwrap_or(0))?,
             };
-            Ok(Arc::new(OnGpu { decoder: self.gpu_decoder(&gpu.0, None)?, gpu }))
+            Ok(Arc::new(OnGpu { decoder: self.gpu_decoder(&gpu.0, None)?, gpu, has_kernels: AtomicBool::new(false) }))
         };
         self.0.gpu.get_or_init(open).clone()
     }
@@ -202,7 +213,19 @@ impl Decoder {
         Ok(decoder)
     }
 
+    /// Compiles them side by side. On one thread it is quicker to compile only those that are launched.
+    fn load_kernels(&self, on_gpu: &OnGpu) -> Result<()> {
+        if !on_gpu.has_kernels.load(Relaxed) && self.threads() > 1 {
+            self.install(|| on_gpu.gpu.0.load(&Purpose::Columns.programs()))?.public()?;
+            on_gpu.has_kernels.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
     pub(crate) fn batcher(&self, rows: Rows, gpu: Option<Arc<OnGpu>>) -> Result<Batcher> {
+        if let Some(on_gpu) = &gpu {
+            self.load_kernels(on_gpu)?;
+        }
         let host_rows = |array: &dyn Array| HostRows::new(array).public();
         match (rows, gpu) {
             (Rows::Host(array), None) => Ok(Batcher::cpu(self, host_rows(array)?)),

@@ -9,6 +9,8 @@ use protolane_io::{Head, HeapBlocks, Limits, Progress, ReadSettings, RecordSplit
 use crate::args::Bench;
 use crate::{BAD_DATA, Failure, Outcome};
 
+const CHUNK_BYTES: usize = 16 << 20;
+
 fn is_enough(args: &Bench, rows: usize, bytes: usize) -> bool {
     match args.rows {
         Some(wanted) => rows >= wanted,
@@ -40,15 +42,15 @@ fn read_enough(args: &Bench) -> Outcome<Vec<ListViewArray>> {
     let settings = ReadSettings {
         framing: args.framing,
         validate: Box::new(|_: &Head| Ok(())),
-        limits: Limits { chunk: 16 << 20, record: 1 << 30, memory: None },
+        limits: Limits { record: 1 << 30, memory: None },
         progress: Progress::default(),
         stop: StopFlag::default(),
     };
     let (mut splits, blocks) = (RecordSplits::new(find_inputs(&args.inputs)?, settings), HeapBlocks::new(1));
     let (mut chunks, mut rows, mut bytes) = (Vec::new(), 0, 0);
-    while let Some(mut split) = splits.next_split()? {
+    while let Some(mut split) = splits.next_split(CHUNK_BYTES)? {
         loop {
-            let chunk = match split.reader.read(&blocks)? {
+            let chunk = match split.reader.read(&blocks, CHUNK_BYTES)? {
                 Step::Chunk(records) | Step::Last(records) => records.rows,
                 Step::Again | Step::Wait(_) => continue,
                 Step::End => break,

@@ -36,8 +36,6 @@ pub(crate) struct Cuda {
     device: &'static Device,
     stream: CUstream,
     owns_stream: bool,
-    /// Whether a thread that waits for it sleeps. Spinning notices the end sooner, but takes a core from other threads.
-    sleeps: bool,
 }
 
 // SAFETY: the driver allows a stream to be used from any thread, and every call makes its context current first.
@@ -54,7 +52,7 @@ impl Cuda {
             // SAFETY: `stream` is a valid place for the result.
             device.call("stream creation", || unsafe { sys::cuStreamCreate(&mut stream, flags) })?;
         }
-        Ok(Self { device, stream, owns_stream: given.is_none(), sleeps: false })
+        Ok(Self { device, stream, owns_stream: given.is_none() })
     }
 }
 
@@ -80,9 +78,7 @@ impl Backend for Cuda {
         if !self.owns_stream {
             return Ok(None);
         }
-        let mut sibling = Self::open(self.device(), None)?;
-        sibling.sleeps = std::env::var_os("K_SPIN").is_none();
-        Ok(Some(Arc::new(sibling)))
+        Ok(Some(Arc::new(Self::open(self.device(), None)?)))
     }
 
     fn free_memory(&self) -> Result<usize> {
@@ -153,15 +149,6 @@ impl Backend for Cuda {
     }
 
     fn wait(&self) -> Result<()> {
-        if self.sleeps {
-            let event = self.record()?;
-            // SAFETY: the event was just made, and nothing else has it.
-            return unsafe {
-                let outcome = self.wait_for(event);
-                self.destroy(event);
-                outcome
-            };
-        }
         // SAFETY: the stream is alive.
         self.device.call("stream synchronization", || unsafe { sys::cuStreamSynchronize(self.stream) })
     }
@@ -205,10 +192,7 @@ impl Backend for Cuda {
     }
 
     fn record(&self) -> Result<u64> {
-        let (mut event, mut flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
-        if self.sleeps {
-            flags |= sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
-        }
+        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
         // SAFETY: `event` is a valid place for the result.
         self.device.call("event creation", || unsafe { sys::cuEventCreate(&mut event, flags) })?;
         // SAFETY: the event and the stream are alive.

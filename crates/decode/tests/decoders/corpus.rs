@@ -10,12 +10,13 @@ use protolane_plan::{Dialect, Options, Plan, Pool};
 use crate::harness::decode;
 
 fn chunks(path: &Path) -> Vec<ArrayRef> {
-    let (validate, limits) = (Box::new(|_: &Head| Ok(())), Limits { chunk: 1 << 20, record: 1 << 20, memory: None });
+    let (validate, limits) = (Box::new(|_: &Head| Ok(())), Limits { record: 1 << 20, memory: None });
     let settings =
         ReadSettings { framing: None, validate, limits, progress: Default::default(), stop: Default::default() };
     let (mut splits, mut chunks) = (RecordSplits::new(find_inputs(&[path.into()]).unwrap(), settings), Vec::new());
-    while let Some(mut split) = splits.next_split().unwrap() {
-        while let Step::Chunk(records) | Step::Last(records) = split.reader.read(&HeapBlocks::new(0)).unwrap() {
+    while let Some(mut split) = splits.next_split(1 << 20).unwrap() {
+        while let Step::Chunk(records) | Step::Last(records) = split.reader.read(&HeapBlocks::new(0), 1 << 20).unwrap()
+        {
             chunks.push(Arc::new(records.rows) as ArrayRef);
         }
     }

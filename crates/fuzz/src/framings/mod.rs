@@ -73,21 +73,26 @@ fn frames(framing: Framing, recipe: &[u8], least: usize) -> Vec<u8> {
 }
 
 /// Reads all splits side by side, the last first, and gives their chunks in order, up to the first error.
-fn read_chunks(inputs: Vec<Input>, framing: Framing, limits: Limits) -> (Vec<Records>, Option<IoError>) {
+fn read_chunks(
+    inputs: Vec<Input>,
+    framing: Framing,
+    chunk_bytes: usize,
+    limits: Limits,
+) -> (Vec<Records>, Option<IoError>) {
     let (validate, progress, stop) = (Box::new(|_: &Head| Ok(())), Progress::default(), StopFlag::default());
     let mut splits =
         RecordSplits::new(inputs, ReadSettings { framing: Some(framing), validate, limits, progress, stop });
     let (blocks, mut readers, mut chunks) = (HeapBlocks::new(2), Vec::new(), Vec::new());
-    while let Some(split) = splits.next_split().unwrap() {
+    while let Some(split) = splits.next_split(chunk_bytes).unwrap() {
         readers.push((split.reader, None));
     }
     for (reader, first) in readers.iter_mut().rev() {
-        *first = Some(reader.read(&blocks));
+        *first = Some(reader.read(&blocks, chunk_bytes));
     }
     for (mut reader, mut first) in readers {
         loop {
             let is_first = first.is_some();
-            match first.take().unwrap_or_else(|| reader.read(&blocks)) {
+            match first.take().unwrap_or_else(|| reader.read(&blocks, chunk_bytes)) {
                 Ok(Step::Chunk(records)) => chunks.push(records),
                 Ok(Step::Last(records)) => break chunks.push(records),
                 Ok(Step::End) => break,
@@ -101,8 +106,13 @@ fn read_chunks(inputs: Vec<Input>, framing: Framing, limits: Limits) -> (Vec<Rec
 }
 
 /// The records of each input, and the offset and count of records that a broken frame reports.
-fn read(inputs: Vec<Input>, framing: Framing, limits: Limits) -> (Vec<Vec<naive::Record>>, Option<(u64, u64)>) {
-    let (chunks, error) = read_chunks(inputs, framing, limits);
+fn read(
+    inputs: Vec<Input>,
+    framing: Framing,
+    chunk_bytes: usize,
+    limits: Limits,
+) -> (Vec<Vec<naive::Record>>, Option<(u64, u64)>) {
+    let (chunks, error) = read_chunks(inputs, framing, chunk_bytes, limits);
     let mut found = Vec::<Vec<_>>::new();
     for Records { rows, provenance, .. } in chunks {
         let bytes = rows.values().as_primitive::<UInt8Type>().values();
@@ -149,11 +159,8 @@ impl Target for Framings {
         let &[framing, codec, cut, chunk, record, flags, ref recipe @ ..] = input else { return false };
         let (framing, is_large) = (*pick(&FRAMINGS, framing), flags & !(AS_PIPE | TWICE) == LARGE);
         let chunks = [1, 40, 100, 1000, 1 << 16, 2200 << 10, 5 << 20];
-        let limits = Limits {
-            chunk: *pick(&chunks[if is_large { 4 } else { 0 }..], chunk),
-            record: *pick(&[8 << 20, 0, 5, 130, 1000], record),
-            memory: None,
-        };
+        let chunk_bytes = *pick(&chunks[if is_large { 4 } else { 0 }..], chunk);
+        let limits = Limits { record: *pick(&[8 << 20, 0, 5, 130, 1000], record), memory: None };
         let stream = frames(framing, recipe, if is_large { LARGE_BYTES } else { 0 });
         let (expected, broken) = naive::records(framing, &stream, limits.record);
 
@@ -182,7 +189,7 @@ impl Target for Framings {
         } else {
             inputs.len()
         };
-        let (found, reported) = read(inputs, framing, limits);
+        let (found, reported) = read(inputs, framing, chunk_bytes, limits);
         std::fs::remove_file(path).unwrap();
 
         if name == "plain" && (naive::is_gzip(&stored) || naive::is_zstd(&stored)) {

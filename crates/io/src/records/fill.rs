@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::guess::{Guesser, Place};
+use super::guess::{Guesser, RecordPlace};
 use crate::{BlockMemory, Blocks, Framing};
 
 /// This much stays in a core's cache while it is looked at.
@@ -25,7 +25,7 @@ pub struct Block {
 pub struct Region {
     pub bytes: Range<usize>,
     /// The records that some pieces of it seem to hold.
-    pub guesses: Vec<Vec<Place>>,
+    pub guesses: Vec<Vec<RecordPlace>>,
     pub end: RegionEnd,
 }
 

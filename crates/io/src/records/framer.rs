@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::fill::{Block, Region, RegionEnd};
-use super::guess::{Frames, Place};
+use super::guess::{Frames, RecordPlace};
 use super::ready::{Found, Ready};
 use crate::framing::read_frame;
 use crate::{Framing, Head, IoError, Limits, Origin, Result, stream};
@@ -23,7 +23,7 @@ pub struct Framer {
 
 /// What is known of the stream that a region came from.
 #[derive(Clone, Copy)]
-pub struct Stream {
+pub struct StreamFacts {
     pub is_compressed: bool,
     /// Whether its end is the input's, and not just that of a range.
     pub ends_input: bool,
@@ -44,7 +44,7 @@ impl Framer {
         &mut self,
         block: &mut Block,
         region: Region,
-        stream: Stream,
+        stream: StreamFacts,
         found: &mut Found,
         ready: &mut Ready,
     ) -> Result<()> {
@@ -92,7 +92,7 @@ impl Framer {
         &mut self,
         bytes: &[u8],
         at: usize,
-        guesses: &[Vec<Place>],
+        guesses: &[Vec<RecordPlace>],
         is_all: bool,
         found: &mut Found,
     ) -> usize {
@@ -102,7 +102,7 @@ impl Framer {
             found.reserve(guesses.iter().map(|guess| guess.len() + 2).sum());
             Frames { framing: self.framing, bytes, longest }.find_records(at, guesses, |places| found.extend(places))
         } else if is_all && self.row == 0 && (bytes.len() - at) as u64 <= longest {
-            found.extend(&[Place { frame: at as u32, start: at as u32, end: bytes.len() as u32 }]);
+            found.extend(&[RecordPlace { frame: at as u32, start: at as u32, end: bytes.len() as u32 }]);
             bytes.len()
         } else {
             at
@@ -138,7 +138,7 @@ impl Framer {
         Err(self.broken(cause))
     }
 
-    fn unreadable(&self, error: io::Error, stream: Stream) -> IoError {
+    fn unreadable(&self, error: io::Error, stream: StreamFacts) -> IoError {
         if self.limits.memory.is_some() && stream::needs_larger_window(&error) {
             IoError::file(&self.head.name, "its zstd window is more than an 8th of `.memory_limit()`")
         } else if stream.is_compressed {

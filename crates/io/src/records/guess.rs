@@ -12,7 +12,7 @@ const SOUGHT_BYTES: usize = 16 << 10;
 
 /// Where a record's frame starts, and where its bytes start and end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct RecordPlace {
     pub frame: u32,
     pub start: u32,
     pub end: u32,
@@ -28,26 +28,26 @@ pub struct Frames<'a> {
 impl Frames<'_> {
     /// `None` for a frame that is broken, too long or not whole.
     #[inline]
-    fn place(&self, at: usize) -> Option<Place> {
+    fn place(&self, at: usize) -> Option<RecordPlace> {
         let frame = read_frame(self.framing, &self.bytes[at..], false).ok()??;
         if frame.length > self.longest {
             return None;
         }
         let (record, size) = frame.extent();
-        let place = Place { frame: at as u32, start: (at + record.start) as u32, end: (at + record.end) as u32 };
+        let place = RecordPlace { frame: at as u32, start: (at + record.start) as u32, end: (at + record.end) as u32 };
         (size <= self.bytes.len() - at).then_some(place)
     }
 
-    fn after(&self, place: &Place) -> usize {
+    fn after(&self, place: &RecordPlace) -> usize {
         place.end as usize + self.framing.trailer_bytes()
     }
 
-    fn chain(&self, from: usize) -> impl Iterator<Item = Place> {
+    fn chain(&self, from: usize) -> impl Iterator<Item = RecordPlace> {
         std::iter::successors(self.place(from), |last| self.place(self.after(last)))
     }
 
     /// Whether a record starts with a tag, or with the zero of a Confluent header.
-    fn is_plausible(&self, place: &Place) -> bool {
+    fn is_plausible(&self, place: &RecordPlace) -> bool {
         match self.bytes[place.start as usize..place.end as usize] {
             [] => false,
             [first, ..] => first == 0 || first >= 8 && matches!(first & 7, 0..=2 | 5),
@@ -56,7 +56,12 @@ impl Frames<'_> {
 
     /// Gives `take` the records from `at`, for as long as they are whole and not too long, and returns where they end.
     /// `guesses` are those of some pieces, in order.
-    pub fn find_records(&self, mut at: usize, guesses: &[Vec<Place>], mut take: impl FnMut(&[Place])) -> usize {
+    pub fn find_records(
+        &self,
+        mut at: usize,
+        guesses: &[Vec<RecordPlace>],
+        mut take: impl FnMut(&[RecordPlace]),
+    ) -> usize {
         let mut guesses = guesses.iter().peekable();
         while let Some(place) = self.place(at) {
             while guesses.next_if(|guess| guess.last().is_none_or(|last| last.frame < place.frame)).is_some() {}
@@ -77,7 +82,7 @@ impl Frames<'_> {
 pub struct Guesser {
     framing: Framing,
     longest: u64,
-    pub guesses: Vec<Vec<Place>>,
+    pub guesses: Vec<Vec<RecordPlace>>,
     /// Where the last guess ended, if the last piece had one. The next most likely starts there.
     chain_end: Option<usize>,
     /// Seeking in vain is slow, and where it is, records are too large to need a guess. So pieces are then passed over.

@@ -37,8 +37,6 @@ const LEAST_FILE_BYTES: u64 = 8 << 10;
 /// Sizes in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// About how large a chunk is.
-    pub chunk: usize,
     /// The largest record, which must be below 2 GiB.
     pub record: usize,
     /// The limit on memory, if that has set the others.
@@ -99,8 +97,8 @@ pub struct Records {
 
 /// Reads one split. After an error it is not used again.
 pub trait RecordReader: Send {
-    /// Reads about one chunk, into memory from `blocks`.
-    fn read(&mut self, blocks: &dyn Blocks) -> Result<Step<Records>>;
+    /// Reads a chunk of about this size, into memory from `blocks`.
+    fn read(&mut self, blocks: &dyn Blocks, chunk_bytes: usize) -> Result<Step<Records>>;
 
     /// The memory that it keeps until the next call.
     fn held_bytes(&self) -> usize;
@@ -129,16 +127,15 @@ impl RecordSplits {
         Self { inputs: inputs.into(), settings: Arc::new(settings), large_file: None }
     }
 
-    /// `None` at the end.
-    pub fn next_split(&mut self) -> Result<Option<RecordSplit>> {
-        if let Some(range) = self.large_file.as_mut().and_then(LargeFile::next_range) {
+    /// A split of about one chunk, where the input can be divided. `None` at the end.
+    pub fn next_split(&mut self, chunk_bytes: usize) -> Result<Option<RecordSplit>> {
+        if let Some(range) = self.large_file.as_mut().and_then(|file| file.next_range(chunk_bytes)) {
             return Ok(Some(range_split(range)));
         }
         self.large_file = None;
-        let chunk_bytes = self.settings.limits.chunk as u64;
         let (mut small, mut stored_bytes, mut cost) = (Vec::new(), 0, 0);
         while let Some(size) = self.inputs.front().and_then(|input| input.size) {
-            if size > chunk_bytes || !small.is_empty() && cost + size > chunk_bytes {
+            if cost + size > chunk_bytes as u64 {
                 break;
             }
             small.extend(self.inputs.pop_front());
@@ -150,9 +147,9 @@ impl RecordSplits {
             return Ok(Some(RecordSplit { reader, stored_bytes: Some(stored_bytes), is_stream: false }));
         }
         let Some(input) = self.inputs.pop_front() else { return Ok(None) };
-        self.large_file = self.open_for_ranges(&input)?;
+        self.large_file = self.open_for_ranges(&input)?.filter(|file| file.has_several_ranges(chunk_bytes));
         if self.large_file.is_some() {
-            return self.next_split();
+            return self.next_split(chunk_bytes);
         }
         let stored_bytes = input.size;
         let reader = Box::new(WholeReader::new(vec![input], self.settings.clone()));
@@ -167,8 +164,7 @@ impl RecordSplits {
             return Ok(None);
         }
         let file = File::open(path).map_err(|error| IoError::file(input.name(), error))?;
-        let file = LargeFile::new(file, size, &opened, framer, self.settings.clone());
-        Ok(Some(file).filter(LargeFile::has_several_ranges))
+        Ok(Some(LargeFile::new(file, size, &opened, framer, self.settings.clone())))
     }
 }
 

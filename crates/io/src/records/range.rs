@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::fill::{Block, Region, RegionEnd};
-use super::framer::{Framer, Stream};
+use super::framer::{Framer, StreamFacts};
 use super::ready::{Found, Ready};
 use super::zstd_frames;
 use crate::handoff::{Received, Receiver, Sender, handoff};
@@ -26,7 +26,7 @@ pub struct LargeFile {
     window_bytes: u64,
     framing: Framing,
     settings: Arc<ReadSettings>,
-    next: Range<u64>,
+    next_start: u64,
     /// For the next range, if there is one.
     framer: Option<Receiver<Framer>>,
 }
@@ -36,31 +36,31 @@ impl LargeFile {
         let (framing, (sender, receiver)) = (framer.framing, handoff());
         sender.send(framer);
         let Opened { codec, window_bytes, .. } = *opened;
-        let mut large = Self {
+        Self {
             file: Arc::new(file),
             size,
             codec,
             window_bytes,
             framing,
             settings,
-            next: 0..0,
+            next_start: 0,
             framer: Some(receiver),
-        };
-        large.advance();
-        large
+        }
     }
 
-    pub fn has_several_ranges(&self) -> bool {
-        self.next.end < self.size
+    pub fn has_several_ranges(&self, chunk_bytes: usize) -> bool {
+        self.next_end(chunk_bytes) < self.size
     }
 
-    pub fn next_range(&mut self) -> Option<RangeReader> {
-        let (from_before, range) = (self.framer.take()?, self.next.clone());
+    pub fn next_range(&mut self, chunk_bytes: usize) -> Option<RangeReader> {
+        let from_before = self.framer.take()?;
+        let range = self.next_start..self.next_end(chunk_bytes);
+        self.next_start = range.end;
         let mut to_next = None;
         if range.end < self.size {
             let (sender, receiver) = handoff();
-            (to_next, self.framer) = (Some(sender), Some(receiver));
-            self.advance();
+            to_next = Some(sender);
+            self.framer = Some(receiver);
         }
         let stored = FileRange { file: self.file.clone(), rest: range.clone(), is_last: to_next.is_none() };
         Some(RangeReader {
@@ -78,13 +78,12 @@ impl LargeFile {
         })
     }
 
-    fn advance(&mut self) {
-        let (start, chunk_bytes) = (self.next.end, self.settings.limits.chunk as u64);
+    fn next_end(&self, chunk_bytes: usize) -> u64 {
         let end = match self.codec {
-            None => start + chunk_bytes,
-            Some(_) => zstd_frames::end_of_some(&self.file, start, chunk_bytes).unwrap_or(self.size),
+            None => self.next_start + chunk_bytes as u64,
+            Some(_) => zstd_frames::end_of_some(&self.file, self.next_start, chunk_bytes as u64).unwrap_or(self.size),
         };
-        self.next = start..end.min(self.size);
+        end.min(self.size)
     }
 }
 
@@ -147,14 +146,13 @@ impl RangeReader {
         }
     }
 
-    fn fill_block(&mut self, blocks: &dyn Blocks) {
+    fn fill_block(&mut self, mut block: Block) {
         let (bytes, given) = match std::mem::replace(&mut self.bytes, RangeBytes::Ended) {
             RangeBytes::Unopened(stored) => (self.open(stored), 0),
             RangeBytes::Open(bytes, given) => (Ok(bytes), given),
             RangeBytes::Ended => return,
         };
         let limits = self.settings.limits;
-        let mut block = Block::new(blocks, limits.chunk);
         let region = match bytes {
             Ok(mut bytes) => {
                 let region = block.fill(&mut bytes, false, self.framing, limits.record as u64);
@@ -173,7 +171,7 @@ impl RangeReader {
 
     /// Frames all blocks that wait, and hands the framer on if they were the last.
     fn frame(&mut self, mut framer: Framer) {
-        let stream = Stream { is_compressed: self.codec.is_some(), ends_input: self.to_next.is_none() };
+        let stream = StreamFacts { is_compressed: self.codec.is_some(), ends_input: self.to_next.is_none() };
         while let Some((mut block, region)) = self.filled.pop_front() {
             let mut found = Found::default();
             self.ready.error = framer.frame(&mut block, region, stream, &mut found, &mut self.ready).err();
@@ -192,9 +190,9 @@ impl RangeReader {
 }
 
 impl RecordReader for RangeReader {
-    fn read(&mut self, blocks: &dyn Blocks) -> Result<Step<Records>> {
-        if self.ready.is_empty() {
-            self.fill_block(blocks);
+    fn read(&mut self, blocks: &dyn Blocks, chunk_bytes: usize) -> Result<Step<Records>> {
+        if self.ready.is_empty() && !self.is_read() {
+            self.fill_block(Block::new(blocks, chunk_bytes));
         }
         if !self.filled.is_empty() {
             match self.framer.take().map_or_else(|| self.from_before.receive(), Received::Value) {
@@ -205,7 +203,7 @@ impl RecordReader for RangeReader {
                 Received::Never => return Ok(Step::End),
             }
         }
-        self.ready.step(self.is_read(), self.settings.limits)
+        self.ready.step(self.is_read(), chunk_bytes, self.settings.limits)
     }
 
     fn held_bytes(&self) -> usize {

@@ -9,7 +9,7 @@ use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field};
 use bytes::Bytes;
 
-use super::guess::Place;
+use super::guess::RecordPlace;
 use crate::framing::has_right_checksum;
 use crate::stream::Codec;
 use crate::{BlockMemory, Framing, IoError, Limits, Origin, Provenance, Records, Result, Step};
@@ -33,7 +33,7 @@ impl Found {
         self.provenance.frames.reserve(records);
     }
 
-    pub fn extend(&mut self, places: &[Place]) {
+    pub fn extend(&mut self, places: &[RecordPlace]) {
         self.starts.extend(places.iter().map(|place| place.start as i32));
         self.sizes.extend(places.iter().map(|place| (place.end - place.start) as i32));
         self.provenance.frames.extend(places.iter().map(|place| place.frame));
@@ -57,7 +57,7 @@ impl Found {
         for start in &mut self.starts {
             *start -= extent.start as i32;
         }
-        let in_use = bytes.len() + self.len() * size_of::<Place>();
+        let in_use = bytes.len() + self.len() * size_of::<RecordPlace>();
         let item = Arc::new(Field::new_list_field(DataType::UInt8, false));
         let values = Arc::new(UInt8Array::new(Buffer::from(bytes.slice(extent)).into(), None));
         let rows = ListViewArray::new(item, self.starts.into(), self.sizes.into(), values, None);
@@ -98,7 +98,7 @@ impl Ready {
     }
 
     /// The reader's next step. `is_all` says that it will add no more.
-    pub fn step(&mut self, is_all: bool, limits: Limits) -> Result<Step<Records>> {
+    pub fn step(&mut self, is_all: bool, chunk_bytes: usize, limits: Limits) -> Result<Step<Records>> {
         let Some((bytes, mut found)) = self.blocks.pop_front() else {
             return match self.error.take() {
                 Some(error) => Err(error),
@@ -107,7 +107,7 @@ impl Ready {
             };
         };
         let records = if found.framed_as(Framing::Grpc).any(|index| is_compressed(&bytes, &found, index)) {
-            let records = inflate_some(&bytes, &found, &mut self.given, limits);
+            let records = inflate_some(&bytes, &found, &mut self.given, chunk_bytes, limits);
             if self.given < found.len() {
                 self.blocks.push_front((bytes, found));
             } else {
@@ -130,9 +130,9 @@ fn is_compressed(bytes: &[u8], found: &Found, index: usize) -> bool {
 }
 
 /// About a chunk of the gRPC messages from `next` on, which is moved past them.
-fn inflate_some(bytes: &[u8], found: &Found, next: &mut usize, limits: Limits) -> Records {
+fn inflate_some(bytes: &[u8], found: &Found, next: &mut usize, chunk_bytes: usize, limits: Limits) -> Records {
     let (mut inflated, mut own) = (Vec::new(), Found::default());
-    while *next < found.len() && (own.len() == 0 || inflated.len() < limits.chunk) {
+    while *next < found.len() && (own.len() == 0 || inflated.len() < chunk_bytes) {
         let (start, stored, origin) = (inflated.len(), &bytes[found.record(*next)], found.provenance.locate(*next));
         let limits = Limits { record: limits.record.min(i32::MAX as usize - start), ..limits };
         if !is_compressed(bytes, found, *next) {
@@ -145,7 +145,11 @@ fn inflate_some(bytes: &[u8], found: &Found, next: &mut usize, limits: Limits) -
         if own.len() == 0 || origin.row == 0 {
             own.provenance.origins.push(Origin { index: own.len(), ..origin });
         }
-        own.extend(&[Place { frame: found.provenance.frames[*next], start: start as u32, end: inflated.len() as u32 }]);
+        own.extend(&[RecordPlace {
+            frame: found.provenance.frames[*next],
+            start: start as u32,
+            end: inflated.len() as u32,
+        }]);
         *next += 1;
     }
     own.into_records(inflated.into())

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::fill::{Block, RegionEnd};
-use super::framer::{Framer, Stream};
+use super::framer::{Framer, StreamFacts};
 use super::ready::{Found, Ready};
 use crate::stream::Opened;
 use crate::{Blocks, Input, ReadSettings, RecordReader, Records, Result, Step};
@@ -48,7 +48,7 @@ impl WholeReader {
             let region = block.fill(&mut input.opened.bytes, input.is_pipe, input.framer.framing, longest);
             let has_more = matches!(region.end, RegionEnd::More);
             input.given += region.bytes.len() as u64;
-            let stream = Stream { is_compressed: input.opened.is_compressed(), ends_input: true };
+            let stream = StreamFacts { is_compressed: input.opened.is_compressed(), ends_input: true };
             input.framer.frame(block, region, stream, found, &mut self.ready)?;
             if has_more {
                 self.current = Some(input);
@@ -60,14 +60,13 @@ impl WholeReader {
 }
 
 impl RecordReader for WholeReader {
-    fn read(&mut self, blocks: &dyn Blocks) -> Result<Step<Records>> {
-        let limits = self.settings.limits;
+    fn read(&mut self, blocks: &dyn Blocks, chunk_bytes: usize) -> Result<Step<Records>> {
         if self.ready.is_empty() && !self.is_at_end() {
-            let (mut block, mut found) = (Block::new(blocks, limits.chunk), Found::default());
+            let (mut block, mut found) = (Block::new(blocks, chunk_bytes), Found::default());
             self.ready.error = self.fill(&mut block, &mut found).err();
             self.ready.push(block.memory, found);
         }
-        self.ready.step(self.is_at_end(), limits)
+        self.ready.step(self.is_at_end(), chunk_bytes, self.settings.limits)
     }
 
     fn held_bytes(&self) -> usize {

@@ -144,6 +144,9 @@ impl<W: Write + Send> ParquetWriter<W> {
             (None, Some(ordinal)) => Some(Gpu::open(ordinal)?),
             (None, None) => None,
         };
+        if let Some(gpu) = &gpu {
+            gpu.0.load(&protolane_parquet::writer_programs()).public()?;
+        }
         Writer::new(sink, schema, options.settings(), gpu.map(|gpu| gpu.0)).public().map(Self)
     }
 

@@ -24,6 +24,10 @@ impl Rejected {
         }
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.len() + self.origin.head.bytes.len()
+    }
+
     pub fn explain(&self, decoder: &Decoder) -> Result<BadRow> {
         let Origin { head, row, offset: frame, .. } = &self.origin;
         let (offset, path, cause) = match &self.damage {

@@ -158,9 +158,9 @@ impl ScanBuilder {
         let (inputs, kept) = match (decoder.clone(), self.column) {
             (Some(decoder), None) => (Inputs::Records(files, self.framing, decoder), Arc::new(Schema::empty())),
             (decoder, column) => {
-                let (keep, memory_limit) = (self.keep, self.memory_limit);
+                let (keep, limits) = (self.keep, resources.read_limits());
                 let (progress, stop, tally) = (progress.clone(), stop.clone(), tally.clone());
-                let tables = Tables::open(files, TableSettings { column, keep, memory_limit, progress, stop, tally })?;
+                let tables = Tables::open(files, TableSettings { column, keep, limits, progress, stop, tally })?;
                 let kept = tables.kept();
                 (Inputs::Tables(tables, decoder), kept)
             }

@@ -1,5 +1,6 @@
 //! Decodes a scan's chunks with one schema, and accounts for each bad row.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -9,12 +10,12 @@ use arrow_array::{Array, BooleanArray};
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_select::filter::filter;
 use arrow_select::nullif::nullif;
-use protolane_cuda::{DeviceArray, DeviceError, Stream};
+use protolane_cuda::{DeviceArray, DeviceError};
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
 use protolane_decode::{DecodeError, HostRows};
 use protolane_io::Provenance;
 use protolane_parquet::Column;
-use protolane_pipeline::{Budget, Chunk, Decoded, Failure, Footprint, Lane, Reservation, Schemas, Table, lock};
+use protolane_pipeline::{Chunk, Decoded, Failure, Footprint, Lane, Reservation, Schemas, Table, lock};
 use tracing::info_span;
 
 use super::bad_rows::Rejected;
@@ -27,8 +28,8 @@ use crate::{Batch, Decoder, Error, OnError, Result, Stats};
 /// bad rows if those are kept.
 pub(super) struct FixedSchema {
     decoder: Decoder,
-    /// With their ordinals.
-    gpus: Vec<(usize, GpuDecoder)>,
+    /// By ordinal.
+    gpus: Mutex<HashMap<usize, Arc<GpuDecoder>>>,
     tally: Arc<Tally>,
     /// A chunk that is larger than this goes to a GPU a batch at a time.
     most_sent_ahead: usize,
@@ -36,8 +37,8 @@ pub(super) struct FixedSchema {
     large_row: Mutex<()>,
 }
 
-pub(super) struct Staged {
-    records: Records,
+pub(super) struct StagedChunk {
+    records: StagedRecords,
     /// The records as they came, if some are damaged. The decoders are given nulls for those.
     original: Option<HostRows>,
     kept: Vec<Column>,
@@ -47,32 +48,34 @@ pub(super) struct Staged {
     most_rows: AtomicUsize,
 }
 
-enum Records {
+enum StagedRecords {
     Cpu(HostRows),
-    /// With the GPU's ordinal, and the size of each.
-    Gpu(usize, GpuRows, ScalarBuffer<u32>),
+    Gpu { ordinal: usize, decoder: Arc<GpuDecoder>, rows: GpuRows, sizes: ScalarBuffer<u32> },
 }
 
 pub(super) struct Report {
     stats: Stats,
     first_bad_row: Option<Rejected>,
-    rejects: Option<(String, Reservation)>,
+    /// Lines for the file of rejects.
+    rejects: String,
+    /// Counts those two while the report waits for its turn.
+    memory: Option<Reservation>,
     ends_scan: bool,
 }
 
-impl Staged {
+impl StagedChunk {
     /// Rows that are only on a GPU come back for this.
     fn on_host(&self, lane: &Lane) -> Result<&HostRows> {
         match (&self.original, &self.records) {
-            (Some(rows), _) | (None, Records::Cpu(rows)) => Ok(rows),
-            (None, Records::Gpu(ordinal, rows, _)) => rows.on_host(&lane.stream(*ordinal).public()?).public(),
+            (Some(rows), _) | (None, StagedRecords::Cpu(rows)) => Ok(rows),
+            (None, StagedRecords::Gpu { ordinal, rows, .. }) => rows.on_host(&lane.stream(*ordinal).public()?).public(),
         }
     }
 
     fn record_bytes(&self, range: Range<usize>) -> u64 {
         match (&self.original, &self.records) {
-            (Some(rows), _) | (None, Records::Cpu(rows)) => rows.bytes_in(range) as u64,
-            (None, Records::Gpu(_, _, sizes)) => sizes[range].iter().map(|&size| u64::from(size)).sum(),
+            (Some(rows), _) | (None, StagedRecords::Cpu(rows)) => rows.bytes_in(range) as u64,
+            (None, StagedRecords::Gpu { sizes, .. }) => sizes[range].iter().map(|&size| u64::from(size)).sum(),
         }
     }
 
@@ -91,32 +94,34 @@ fn marks(rows: Range<usize>, marked: impl IntoIterator<Item = usize>) -> Boolean
 }
 
 impl FixedSchema {
-    /// Under `auto`, the CPU takes the place of a GPU that has no room for the plan.
-    pub fn new(
-        decoder: Decoder,
-        gpus: &[Stream],
-        budget: &Budget,
-        tally: Arc<Tally>,
-        chunk_bytes: usize,
-    ) -> Result<Self> {
-        let mut ready = Vec::new();
-        for (stream, (ordinal, bytes)) in gpus.iter().zip(&budget.gpus) {
-            match decoder.gpu_decoder(stream, Some(bytes / 2)) {
-                Ok(on_gpu) => ready.push((*ordinal, on_gpu)),
-                Err(_) if decoder.may_leave_gpu() => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(Self { decoder, gpus: ready, tally, most_sent_ahead: 8 * chunk_bytes, large_row: Mutex::default() })
+    pub fn new(decoder: Decoder, tally: Arc<Tally>, chunk_bytes: usize) -> Self {
+        Self { decoder, gpus: Mutex::default(), tally, most_sent_ahead: 8 * chunk_bytes, large_row: Mutex::default() }
     }
 
-    fn gpu_decoder(&self, ordinal: usize) -> Option<&GpuDecoder> {
-        self.gpus.iter().find(|gpu| gpu.0 == ordinal).map(|gpu| &gpu.1)
+    /// Sends the plan to a GPU at its first use. `None` if it has no room for that, and the CPU has taken over.
+    fn gpu_decoder(&self, ordinal: usize, lane: &Lane) -> Result<Option<Arc<GpuDecoder>>> {
+        let mut gpus = lock(&self.gpus);
+        if let Some(known) = gpus.get(&ordinal) {
+            return Ok(Some(known.clone()));
+        }
+        drop(gpus);
+        let batch_bytes = lane.spawner().pool().gpu_limit(ordinal) / 2;
+        match self.decoder.gpu_decoder(&lane.stream(ordinal).public()?, Some(batch_bytes)) {
+            Ok(new) => {
+                gpus = lock(&self.gpus);
+                Ok(Some(gpus.entry(ordinal).or_insert(Arc::new(new)).clone()))
+            }
+            Err(error) if self.decoder.may_leave_gpu() => {
+                lane.gpus().abandon(&error.to_string().lines().next().unwrap_or_default());
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// One batch from the start of `rows`, as long as fits in memory. Under [`OnError::Fail`] it ends before a bad row,
     /// and is `None` if the first one is.
-    fn next_batch(&self, chunk: &Staged, mut rows: Range<usize>, lane: &Lane) -> Result<Option<Batch<Columns>>> {
+    fn next_batch(&self, chunk: &StagedChunk, mut rows: Range<usize>, lane: &Lane) -> Result<Option<Batch<Columns>>> {
         if self.decoder.on_error() == OnError::Fail {
             rows.end = chunk.provenance.damaged_in(rows.clone()).next().unwrap_or(rows.end);
         }
@@ -124,12 +129,12 @@ impl FixedSchema {
         chunk.most_rows.store(most_rows.saturating_add(most_rows / 4 + 1), Relaxed);
         rows.end = rows.end.min(rows.start.saturating_add(most_rows));
         while !rows.is_empty() {
+            let may_leave_gpu = self.decoder.may_leave_gpu() && lane.gpus().are_usable();
             let error = match self.try_batch(chunk, &mut rows, lane) {
                 Ok(batch) => return Ok(Some(batch)),
                 Err(error) => error,
             };
             let is_out_of_memory = matches!(error, DecodeError::Device(DeviceError::OutOfMemory(_)));
-            let may_leave_gpu = self.decoder.may_leave_gpu() && !lane.gpus().is_abandoned();
             if let DecodeError::BadRow { row, .. } = error {
                 rows.end = row;
             } else if is_out_of_memory && may_leave_gpu && rows.len() <= FEWEST_GPU_ROWS {
@@ -137,7 +142,7 @@ impl FixedSchema {
             } else if (is_out_of_memory || matches!(error, DecodeError::TooLarge(_))) && rows.len() > 1 {
                 rows.end = rows.start + rows.len() / 2;
                 chunk.most_rows.store(rows.len(), Relaxed);
-            } else if !(is_out_of_memory && self.decoder.may_leave_gpu()) {
+            } else {
                 return Err(error.into_error().with_hint(self.decoder.0.plan.failure_note));
             }
         }
@@ -147,23 +152,21 @@ impl FixedSchema {
     /// Shortens `rows` to what suits the device, and decodes them.
     fn try_batch(
         &self,
-        chunk: &Staged,
+        chunk: &StagedChunk,
         rows: &mut Range<usize>,
         lane: &Lane,
     ) -> std::result::Result<Batch<Columns>, DecodeError> {
         let on_host = match &chunk.records {
-            Records::Cpu(records) => records,
-            Records::Gpu(ordinal, records, _) => {
+            StagedRecords::Cpu(records) => records,
+            StagedRecords::Gpu { ordinal, rows: records, .. } if !lane.gpus().are_usable() => {
+                records.on_host(&lane.stream(*ordinal)?)?
+            }
+            StagedRecords::Gpu { ordinal, decoder, rows: records, .. } => {
                 let stream = lane.stream(*ordinal)?;
-                match self.gpu_decoder(*ordinal).filter(|_| !lane.gpus().is_abandoned()) {
-                    Some(decoder) => {
-                        rows.end = rows.end.min(decoder.next_batch(records, rows.start).end);
-                        let decoded = decoder.decode(&stream, records, rows.clone());
-                        stream.wait()?;
-                        return Ok(Batch::from_gpu(decoded?, stream));
-                    }
-                    None => records.on_host(&stream)?,
-                }
+                rows.end = rows.end.min(decoder.next_batch(records, rows.start).end);
+                let decoded = decoder.decode(&stream, records, rows.clone());
+                stream.wait()?;
+                return Ok(Batch::from_gpu(decoded?, stream));
             }
         };
         rows.end = rows.end.min(self.decoder.0.cpu.next_batch(on_host, rows.start).end);
@@ -172,27 +175,26 @@ impl FixedSchema {
     }
 
     /// Counts the bad rows, and explains them if there is a file of rejects.
-    fn report_on(&self, chunk: &Staged, bad_rows: &[usize], stats: Stats, lane: &Lane) -> Result<Report> {
+    fn report_on(&self, chunk: &StagedChunk, bad_rows: &[usize], stats: Stats, lane: &Lane) -> Result<Report> {
         let stats = Stats { bad_rows: bad_rows.len() as u64, ..stats };
-        let mut report = Report { stats, first_bad_row: None, rejects: None, ends_scan: false };
+        let mut report = Report { stats, first_bad_row: None, rejects: String::new(), memory: None, ends_scan: false };
         let Some(&first) = bad_rows.first() else { return Ok(report) };
         if !self.tally.has_first_bad_row() {
             report.first_bad_row = Some(chunk.rejected(first, lane)?);
         }
         if self.tally.saves_rejects {
-            let mut lines = String::new();
             for &index in bad_rows {
                 let rejected = chunk.rejected(index, lane)?;
-                spell_reject(&rejected.explain(&self.decoder)?, &rejected.bytes, &mut lines);
+                spell_reject(&rejected.explain(&self.decoder)?, &rejected.bytes, &mut report.rejects);
             }
-            let memory = lane.spawner().pool().reserve(Footprint::host(lines.capacity()));
-            report.rejects = Some((lines, memory));
         }
+        let held = report.rejects.capacity() + report.first_bad_row.as_ref().map_or(0, Rejected::held_bytes);
+        report.memory = Some(lane.spawner().pool().reserve(Footprint::host(held)));
         Ok(report)
     }
 
     /// Adds the kept columns and the flag to a batch, and leaves out what is to be skipped.
-    fn assemble(&self, chunk: &Staged, batch: Batch<Columns>, lane: &Lane) -> Result<Decoded<Report>> {
+    fn assemble(&self, chunk: &StagedChunk, batch: Batch<Columns>, lane: &Lane) -> Result<Decoded<Report>> {
         let (rows, origin) = (batch.input_rows(), chunk.provenance.locate(batch.input_rows().start));
         let undecodable = marks(rows.clone(), batch.bad_rows().iter().copied());
         let damaged = marks(rows.clone(), chunk.provenance.damaged_in(rows.clone()));
@@ -222,7 +224,8 @@ impl FixedSchema {
             Columns::Host(rows) => Column::Host(Arc::new(rows)),
             Columns::Device(rows, stream) => Column::Device(rows, stream),
         };
-        let footprint = Footprint::on(decoded.gpu(), decoded.bytes()).and_host(count * chunk.kept_bytes_per_row);
+        let footprint =
+            Footprint::on(decoded.gpu(), Column::bytes_of([&decoded])).and_host(count * chunk.kept_bytes_per_row);
         columns.push(decoded);
         if self.decoder.on_error() == OnError::Null {
             columns.push(Column::Host(Arc::new(BooleanArray::new(is_bad, None))));
@@ -232,7 +235,7 @@ impl FixedSchema {
     }
 
     /// Ends the scan at a bad row, which still goes to the file of rejects.
-    fn fail_at(&self, chunk: &Staged, index: usize, lane: &Lane) -> Result<Decoded<Report>> {
+    fn fail_at(&self, chunk: &StagedChunk, index: usize, lane: &Lane) -> Result<Decoded<Report>> {
         let report = Report { ends_scan: true, ..self.report_on(chunk, &[index], Stats::default(), lane)? };
         let failure = chunk.rejected(index, lane)?.describe(&self.decoder);
         Ok(Decoded { covered: 0, table: None, footprint: Footprint::default(), report, failure: Some(failure.into()) })
@@ -240,7 +243,7 @@ impl FixedSchema {
 }
 
 impl Schemas for FixedSchema {
-    type Staged = Staged;
+    type Staged = StagedChunk;
     type Report = Report;
 
     fn stage(
@@ -248,7 +251,7 @@ impl Schemas for FixedSchema {
         chunk: Chunk,
         lane: &Lane,
         gpu: Option<usize>,
-    ) -> std::result::Result<(Staged, Footprint), Failure> {
+    ) -> std::result::Result<(StagedChunk, Footprint), Failure> {
         let mut array = chunk.records.ok_or(Error::usage("the input has no records"))?.on_host().public()?;
         let (mut rows, mut original) = (HostRows::new(&array).public()?, None);
         if !chunk.provenance.damaged.is_empty() {
@@ -257,37 +260,41 @@ impl Schemas for FixedSchema {
                 .public()?;
             original = Some(std::mem::replace(&mut rows, HostRows::new(&array).public()?));
         }
-        let own_bytes =
-            |column: &Column| column.on_host().map_or(0, |own| own.to_data().get_slice_memory_size().unwrap_or(0));
-        let kept_bytes: usize = chunk.kept.iter().map(own_bytes).sum();
+        let kept_bytes = Column::bytes_of(&chunk.kept);
 
         let mut footprint = Footprint::host(chunk.bytes);
-        let records = match gpu.filter(|&ordinal| self.gpu_decoder(ordinal).is_some()) {
-            None => Records::Cpu(rows),
-            Some(ordinal) => {
-                let _span = info_span!("upload").entered();
-                let sizes = rows.sizes();
-                let (stream, data) = (lane.stream(ordinal)?, array.to_data());
-                let room = DeviceArray::room(&data);
-                // Without room, the decoder sends them itself, in as many parts as it must.
-                let sent = if room <= self.most_sent_ahead { DeviceArray::upload(&stream, &data).ok() } else { None };
-                stream.wait()?;
-                match sent {
-                    Some(sent) => {
-                        let on_host = if original.is_some() { chunk.bytes } else { kept_bytes };
-                        footprint = Footprint::on(gpu, room).and_host(on_host);
-                        Records::Gpu(ordinal, GpuRows::from_device(sent).public()?, sizes)
-                    }
-                    None => Records::Gpu(ordinal, GpuRows::from_host(rows), sizes),
+        let records = if let Some(ordinal) = gpu
+            && let Some(decoder) = self.gpu_decoder(ordinal, lane)?
+        {
+            let _span = info_span!("upload").entered();
+            let (stream, data, sizes) = (lane.stream(ordinal)?, array.to_data(), rows.sizes());
+            let room = DeviceArray::room(&data);
+            // Without room, the decoder sends them itself, in as many parts as it must.
+            let sent = if room <= self.most_sent_ahead { DeviceArray::upload(&stream, &data).ok() } else { None };
+            stream.wait()?;
+            let rows = match sent {
+                Some(sent) => {
+                    footprint =
+                        Footprint::on(gpu, room).and_host(if original.is_some() { chunk.bytes } else { kept_bytes });
+                    GpuRows::from_device(sent).public()?
                 }
-            }
+                None => GpuRows::from_host(rows),
+            };
+            StagedRecords::Gpu { ordinal, decoder, rows, sizes }
+        } else {
+            StagedRecords::Cpu(rows)
         };
         let (kept_bytes_per_row, most_rows) = (kept_bytes.div_ceil(chunk.rows), AtomicUsize::new(usize::MAX));
         let (kept, provenance) = (chunk.kept, chunk.provenance);
-        Ok((Staged { records, original, kept, kept_bytes_per_row, provenance, most_rows }, footprint))
+        Ok((StagedChunk { records, original, kept, kept_bytes_per_row, provenance, most_rows }, footprint))
     }
 
-    fn decode(&self, chunk: &Staged, rows: Range<usize>, lane: &Lane) -> std::result::Result<Decoded<Report>, Failure> {
+    fn decode(
+        &self,
+        chunk: &StagedChunk,
+        rows: Range<usize>,
+        lane: &Lane,
+    ) -> std::result::Result<Decoded<Report>, Failure> {
         let decoded = match self.next_batch(chunk, rows.clone(), lane)? {
             Some(batch) => self.assemble(chunk, batch, lane),
             None => self.fail_at(chunk, rows.start, lane),
@@ -300,8 +307,8 @@ impl Schemas for FixedSchema {
         if let Some(first) = report.first_bad_row.filter(|_| !self.tally.has_first_bad_row()) {
             self.tally.set_first_bad_row(first.describe(&self.decoder).to_string());
         }
-        if let Some((lines, _)) = &report.rejects {
-            self.tally.save_rejects(lines)?;
+        if !report.rejects.is_empty() {
+            self.tally.save_rejects(&report.rejects)?;
         }
         if report.ends_scan {
             self.tally.commit_rejects()?;

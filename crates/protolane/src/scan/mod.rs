@@ -3,6 +3,7 @@
 mod bad_rows;
 mod builder;
 mod decode;
+mod devices;
 mod encode;
 pub(crate) mod hints;
 mod layout;
@@ -22,10 +23,11 @@ use arrow_schema::SchemaRef;
 pub use builder::ScanBuilder;
 use protolane_cuda::Stream;
 use protolane_io::{Progress, StopFlag};
+use protolane_parquet::Column;
 use protolane_pipeline::{Gpus, Table, Totals};
 pub(crate) use resources::Purpose;
 use resources::Resources;
-use run::{Devices, Inputs, Setup};
+use run::{Inputs, Setup};
 pub(crate) use run::{PATIENCE, Run};
 pub(crate) use tally::Tally;
 
@@ -154,17 +156,19 @@ impl Scan {
         convert: impl Fn(Table) -> Result<(T, usize)> + Send + Sync + 'static,
     ) -> Result<Delivery<T>> {
         let setup = self.take_setup();
-        let decoding = setup.open_gpus(purpose)?;
-        let devices = Devices { all: Gpus::new(decoding.clone()), decoding };
-        self.gpus.push(devices.all.clone());
-        ToCaller::deliver(Box::new(convert), |sink| setup.start(sink, purpose, &devices, &self.handle, &self.totals))
+        let devices = setup.devices(purpose, (Device::Cpu, &[]))?;
+        let start = |sink| setup.start(sink, purpose, devices, &self.handle, &self.totals);
+        let delivery = ToCaller::deliver(Box::new(convert), start)?;
+        self.gpus.push(delivery.run.gpus.clone());
+        Ok(delivery)
     }
 
     fn record_batches(&mut self, schema: SchemaRef) -> Result<Delivery<RecordBatch>> {
         self.deliver(Purpose::Columns, move |table| {
             let batch = record_batch(&table, &schema)?;
+            // A slice of a large input batch counts only its share, since that batch is held anyway.
             let own_bytes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
-            let bytes = own_bytes.sum();
+            let bytes = own_bytes.sum::<usize>().min(Column::bytes_of(&table.columns));
             Ok((batch, bytes))
         })
     }

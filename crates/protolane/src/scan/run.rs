@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
-use protolane_cuda::{DeviceError, Stream};
-use protolane_io::{Framing, HeapBlocks, Input, Limits, ReadSettings, RecordSplits, StopFlag};
+use protolane_cuda::DeviceError;
+use protolane_io::{Framing, HeapBlocks, Input, ReadSettings, RecordSplits, StopFlag};
 use protolane_pipeline::{
-    Failure, Flow, FlowSettings, Gpus, Job, MemoryPool, Position, Runtime, Sink, Source, Spawner, Totals, Transform,
+    Failure, Flow, Gpus, Job, MemoryPool, Position, Runtime, Sink, Source, Spawner, Totals, Transform,
 };
-use tracing::info_span;
 
 use super::decode::{FixedSchema, NoSchema};
+use super::devices::{Devices, LateGpu, start_gpus};
 use super::resources::{Purpose, Resources};
 use super::{ScanHandle, Tally, hints};
-use crate::error::{IntoError, Public};
+use crate::error::IntoError;
 use crate::sinks::Delivery;
-use crate::sources::{DeliveredSource, RecordSource, TableSource, Tables};
+use crate::sources::{DeliveredSource, RecordSource, Tables};
 use crate::{Decoder, Device, Error, ErrorKind, Gpu, Result};
 
 /// How long a caller waits before it looks whether the scan was cancelled.
@@ -46,12 +46,6 @@ pub(super) struct Setup {
     pub stop: StopFlag,
 }
 
-/// The GPUs that decode or read, and all that the run uses, which start with those.
-pub(super) struct Devices {
-    pub decoding: Vec<Stream>,
-    pub all: Arc<Gpus>,
-}
-
 impl Setup {
     pub fn decoder(&self) -> Option<&Decoder> {
         match &self.inputs {
@@ -60,65 +54,73 @@ impl Setup {
         }
     }
 
-    /// The GPUs that decode or read. Under `auto`, only decoding may repay one.
-    pub fn open_gpus(&self, purpose: Purpose) -> Result<Vec<Stream>> {
-        let bytes = if self.decoder().is_some() { self.work_bytes } else { 0 };
-        self.resources.open_gpus(self.device, &self.given_gpus, purpose, bytes)
+    /// Opens the GPUs that are asked for. `encoding` is where Parquet pages are encoded, if there are any.
+    pub fn devices(&self, purpose: Purpose, encoding: (Device, &[Gpu])) -> Result<Devices> {
+        let (mut devices, resources) = (Devices::default(), &self.resources);
+        devices.decoding = devices.open(self.device, &self.given_gpus, resources)?;
+        devices.encoding = devices.open(encoding.0, encoding.1, resources)?;
+        let is_open_to_gpu = self.device == Device::Auto && devices.decoding.is_empty() && self.decoder().is_some();
+        if is_open_to_gpu && LateGpu::is_worth_considering(purpose, self.work_bytes, resources) {
+            devices.decoding = if devices.encoding.is_empty() { vec![0] } else { devices.encoding.clone() };
+        }
+        if encoding.0 == Device::Auto {
+            devices.encoding = devices.decoding.clone();
+        }
+        Ok(devices)
     }
 
     pub fn start<K: Sink>(
         self,
         sink: Arc<K>,
         purpose: Purpose,
-        devices: &Devices,
+        devices: Devices,
         handle: &ScanHandle,
         totals: &Totals,
     ) -> Result<Run> {
-        let decoder = self.decoder().cloned();
-        let limits =
-            self.resources.read_limits(decoder.is_some(), !devices.decoding.is_empty(), self.row_limit.is_some());
-        let budget = self.resources.budget(purpose, devices.all.streams(), limits.chunk)?;
-        let (cores, streams) = (self.resources.cores, self.resources.streams_per_gpu());
-        let runtime = Runtime::start(cores, &devices.all, streams, MemoryPool::new(&budget), self.stop.clone());
+        let (decoder, resources, gpus) = (self.decoder().cloned(), &self.resources, Gpus::new(devices.all()));
+        let settings = resources.flow_settings(decoder.is_some(), devices.decoding.clone(), self.row_limit);
+        let chunk_bytes = settings.gpu_chunk_bytes;
+        let pool = MemoryPool::new(&resources.budget(purpose, devices.all(), chunk_bytes));
+        let runtime = Runtime::start(resources.cores, &gpus, resources.streams_per_gpu(), pool, self.stop.clone());
         let runtime = runtime.map_err(public_error)?;
 
-        let ordinals = devices.decoding.iter().map(Stream::device).collect();
-        let settings = FlowSettings { chunk_bytes: limits.chunk, gpus: ordinals, row_limit: self.row_limit };
-        let source = source(self.inputs, limits, &self.resources, handle, self.stop);
+        let source = source(self.inputs, chunk_bytes, resources, handle, self.stop);
         let (transforms, totals) = (self.transforms, totals.clone());
         let mut programs = vec![&*protolane_cuda::scan::PROGRAM];
         let start_flow: Box<dyn FnOnce(&Spawner) + Send> = match decoder {
             Some(decoder) => {
-                programs = purpose.programs();
-                let schemas = FixedSchema::new(decoder, &devices.decoding, &budget, self.tally, limits.chunk)?;
-                let flow = Flow::new(Arc::new(schemas), transforms, sink, settings, totals);
+                programs = if devices.encoding.is_empty() { Purpose::Columns } else { Purpose::Parquet }.programs();
+                let flow =
+                    Flow::new(FixedSchema::new(decoder, self.tally, chunk_bytes), transforms, sink, settings, totals);
                 Box::new(move |spawner| flow.start(source, spawner))
             }
             None => {
                 programs.extend(protolane_parquet::programs());
-                let flow = Flow::new(Arc::new(NoSchema(self.tally)), transforms, sink, settings, totals);
+                let flow = Flow::new(NoSchema(self.tally), transforms, sink, settings, totals);
                 Box::new(move |spawner| flow.start(source, spawner))
             }
         };
-        // The kernels come first, while all other lanes are free to help compile them.
-        let may_leave_gpu = self.device == Device::Auto;
-        runtime.spawner().spawn(Job::new(Position::default(), move |lane, _| {
-            for stream in lane.gpus().streams() {
-                match info_span!("load kernels").in_scope(|| stream.load(&programs)) {
-                    Err(error) if may_leave_gpu => lane.gpus().abandon(&error),
-                    outcome => outcome.public()?,
-                }
+        let mut late_gpu = None;
+        if devices.opened.is_empty() {
+            if devices.has_late_gpu() {
+                late_gpu = Some(LateGpu::new(programs, resources));
             }
-            start_flow(lane.spawner());
-            Ok(())
-        }));
-        Ok(Run { runtime, handle: handle.clone() })
+            start_flow(runtime.spawner());
+        } else {
+            // The kernels come first, while all other lanes are free to help compile them.
+            runtime.spawner().spawn(Job::new(Position::default(), move |lane, _| {
+                start_gpus(devices.opened, &programs, lane)?;
+                start_flow(lane.spawner());
+                Ok(())
+            }));
+        }
+        Ok(Run { runtime, gpus, late_gpu, handle: handle.clone() })
     }
 }
 
 fn source(
     inputs: Inputs,
-    limits: Limits,
+    chunk_bytes: usize,
     resources: &Resources,
     handle: &ScanHandle,
     stop: StopFlag,
@@ -127,11 +129,12 @@ fn source(
         Inputs::Records(inputs, framing, decoder) => {
             let own = decoder.clone();
             let validate = Box::new(move |head: &_| hints::validate_framing(&own, head));
-            let settings = ReadSettings { framing, validate, limits, progress: handle.progress.clone(), stop };
-            let (heap, pinned_bytes) = (HeapBlocks::new(2 * resources.cores), resources.pinned_bytes(limits.chunk));
-            Box::new(RecordSource::new(RecordSplits::new(inputs, settings), decoder, heap, pinned_bytes))
+            let (limits, progress) = (resources.read_limits(), handle.progress.clone());
+            let splits = RecordSplits::new(inputs, ReadSettings { framing, validate, limits, progress, stop });
+            let heap = HeapBlocks::new(2 * resources.cores);
+            Box::new(RecordSource::new(splits, decoder, heap, resources.pinned_bytes(chunk_bytes)))
         }
-        Inputs::Tables(tables, _) => Box::new(TableSource { tables, limits }),
+        Inputs::Tables(tables, _) => Box::new(tables),
         Inputs::Delivered(rest) => Box::new(DeliveredSource(rest)),
     }
 }
@@ -149,18 +152,24 @@ pub(super) fn public_error(failure: Failure) -> Error {
 
 /// A scan whose lanes are at work. Dropping it stops them, and waits until they have let go of everything.
 pub(crate) struct Run {
-    runtime: Runtime,
+    pub runtime: Runtime,
+    pub gpus: Arc<Gpus>,
+    late_gpu: Option<LateGpu>,
     handle: ScanHandle,
 }
 
 impl Run {
-    pub fn check_cancelled(&self) -> Result<()> {
+    /// For the caller to do now and then: notices that the scan was cancelled, or that a GPU should join it.
+    pub fn watch(&mut self) -> Result<()> {
+        if let Some(gpu) = self.late_gpu.take_if(|gpu| gpu.is_due(&self.handle)) {
+            self.runtime.spawner().spawn(gpu.into_job());
+        }
         self.handle.check()
     }
 
-    pub fn wait(&self) -> Result<()> {
+    pub fn wait(&mut self) -> Result<()> {
         loop {
-            self.check_cancelled()?;
+            self.watch()?;
             if let Some(outcome) = self.runtime.wait(PATIENCE) {
                 return outcome.map_err(public_error);
             }

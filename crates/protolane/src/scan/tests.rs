@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,10 +11,13 @@ use arrow_array::types::Int32Type;
 use arrow_array::{ArrayRef, BinaryArray, Int32Array, RecordBatch};
 use protolane_cuda::Stream;
 use protolane_io::write_record;
+use protolane_pipeline::{Job, Lane, Position, Sink};
 use tempfile::TempDir;
 
-use super::{Scan, ScanBuilder, State};
-use crate::sinks::Destination;
+use super::devices::start_gpus;
+use super::run::Setup;
+use super::{Purpose, Scan, ScanBuilder, State};
+use crate::sinks::{Destination, Encoding, ParquetSink};
 use crate::*;
 
 const CHUNK_BYTES: usize = 400;
@@ -137,6 +141,39 @@ fn several_gpus_share_a_folder_and_keep_its_order() {
     assert!(files.path("out").read_dir().unwrap().count() > 3);
     assert!(scan.gpus[0].streams().iter().all(|stream| stream.usage().launches > 100), "a GPU had no work");
     assert_eq!(scan.stats().device.to_string(), "gpu:0,1,2");
+}
+
+#[test]
+fn a_gpu_that_joins_in_mid_run_does_not_change_the_file() {
+    let (files, (pipe, mut feed)) = (Files::new(&[]), std::io::pipe().unwrap());
+    let (early, late) = (files.path("early.parquet"), files.path("late.parquet"));
+    files.scan(decoder()).open().unwrap().write_to(&Output::new(&early).parquet(uncompressed())).unwrap();
+
+    let builder = Scan::builder([format!("/dev/fd/{}", pipe.as_raw_fd())]).threads(2);
+    let mut scan = open(builder.decoder(decoder().device(Device::Auto).build().unwrap()), 5000, &[]);
+    let setup = Setup { work_bytes: u64::MAX, ..scan.take_setup() };
+    let devices = setup.devices(Purpose::Parquet, (Device::Auto, &[])).unwrap();
+    let encoder = protolane_parquet::Encoder::new(&scan.schema, uncompressed().settings()).unwrap();
+    let encoding = Encoding { gpus: devices.encoding.clone(), may_leave_gpu: true };
+    let sink =
+        Arc::new(ParquetSink::new(encoder, encoding, Destination::file(&late, false).unwrap(), scan.totals.clone()));
+    let mut run = setup.start(sink.clone(), Purpose::Parquet, devices, &scan.handle, &scan.totals).unwrap();
+
+    feed.write_all(&framed(0..420, &[])).unwrap();
+    while scan.stats().rows < 420 {
+        std::thread::yield_now();
+    }
+    let start = |lane: &Lane, _| Ok(start_gpus(vec![Stream::for_tests()], &[], lane)?);
+    run.runtime.spawner().spawn(Job::new(Position::default(), start));
+    while !run.gpus.are_usable() {
+        std::thread::yield_now();
+    }
+    feed.write_all(&framed(420..ROWS, &[])).unwrap();
+    drop(feed);
+    run.wait().unwrap();
+    sink.commit().unwrap();
+    assert!(run.gpus.streams()[0].usage().launches > 20);
+    assert!(std::fs::read(late).unwrap() == std::fs::read(early).unwrap());
 }
 
 #[test]

@@ -6,14 +6,13 @@ use std::time::Instant;
 
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::{DataType, FieldRef, Schema};
-use protolane_cuda::Stream;
 use protolane_io::{AtomicFile, IoError, write_json_lines};
 use protolane_parquet::{Encoder, Settings};
-use protolane_pipeline::{Gpus, Sink};
+use protolane_pipeline::Sink;
 
 use super::Scan;
 use super::resources::Purpose;
-use super::run::{Devices, public_error};
+use super::run::public_error;
 use crate::error::Public;
 use crate::output::Format;
 use crate::sinks::{Delivery, Destination, Encoding, ParquetSink, record_batch};
@@ -103,22 +102,14 @@ impl Scan {
         let settings = Settings { group_bytes, memory: setup.resources.row_group_memory(), ..options.settings() };
         let encoder = Encoder::new(&self.schema, settings).public()?;
 
-        let (device, given) = options.placement();
-        let purpose = if device == Device::Cpu { Purpose::Columns } else { Purpose::Parquet };
-        let decoding = setup.open_gpus(purpose)?;
-        let encoding = match device {
-            Device::Auto => decoding.clone(),
-            _ => setup.resources.open_gpus(device, given, purpose, 0)?,
-        };
-        let mut all = decoding.clone();
-        all.extend(encoding.iter().filter(|own| decoding.iter().all(|other| other.device() != own.device())).cloned());
-        let devices = Devices { decoding, all: Gpus::new(all) };
-        self.gpus.push(devices.all.clone());
-
-        let encoding =
-            Encoding { gpus: encoding.iter().map(Stream::device).collect(), may_leave_gpu: device == Device::Auto };
+        let device = options.placement().0;
+        let devices = setup
+            .devices(if device == Device::Cpu { Purpose::Columns } else { Purpose::Parquet }, options.placement())?;
+        let encoding = Encoding { gpus: devices.encoding.clone(), may_leave_gpu: device == Device::Auto };
         let sink = Arc::new(ParquetSink::new(encoder, encoding, destination, self.totals.clone()));
-        setup.start(sink.clone(), Purpose::Parquet, &devices, &self.handle, &self.totals)?.wait()?;
+        let mut run = setup.start(sink.clone(), Purpose::Parquet, devices, &self.handle, &self.totals)?;
+        self.gpus.push(run.gpus.clone());
+        run.wait()?;
         self.commit(|| sink.commit().map_err(public_error))
     }
 

@@ -35,14 +35,14 @@ impl<T: Send + 'static> ToCaller<T> {
 
 impl<T: Send + 'static> Sink for ToCaller<T> {
     type Prepared = Item<T>;
-    type Writer = Writer<T>;
+    type Writer = CallerWriter<T>;
 
     fn starts_writer(&self, _: &SplitFacts) -> bool {
         false
     }
 
-    fn writer(self: &Arc<Self>, _: &SplitFacts, _: &Lane) -> std::result::Result<Writer<T>, Failure> {
-        Ok(Writer(self.sender.clone()))
+    fn writer(self: &Arc<Self>, _: &SplitFacts, _: &Lane) -> std::result::Result<CallerWriter<T>, Failure> {
+        Ok(CallerWriter(self.sender.clone()))
     }
 
     fn prepare(
@@ -58,9 +58,9 @@ impl<T: Send + 'static> Sink for ToCaller<T> {
     }
 }
 
-pub(crate) struct Writer<T>(Sender<Sent<T>>);
+pub(crate) struct CallerWriter<T>(Sender<Sent<T>>);
 
-impl<T: Send> SinkWriter<Item<T>> for Writer<T> {
+impl<T: Send> SinkWriter<Item<T>> for CallerWriter<T> {
     fn write(&mut self, item: Item<T>, lane: &Lane) -> std::result::Result<(), Failure> {
         let hold = lane.spawner().hold(item.at);
         // This fails only when the caller has gone, which stops the run anyway.
@@ -75,7 +75,7 @@ impl<T: Send> SinkWriter<Item<T>> for Writer<T> {
 
 /// The items of a run. Dropping it stops the run.
 pub(crate) struct Delivery<T> {
-    run: Run,
+    pub run: Run,
     items: Receiver<Sent<T>>,
 }
 
@@ -88,7 +88,7 @@ pub(crate) enum Polled<T> {
 impl<T> Delivery<T> {
     /// Waits only for a moment. A failure comes after all the items before it.
     pub fn poll(&mut self) -> Result<Polled<T>> {
-        self.run.check_cancelled()?;
+        self.run.watch()?;
         match self.items.recv_timeout(PATIENCE) {
             Ok((Item { value, _memory: memory, .. }, hold)) => {
                 drop(memory);

@@ -60,7 +60,7 @@ impl ParquetSink {
 
     /// The GPU for rows that are on `given`.
     fn gpu_for(&self, given: Option<usize>, lane: &Lane) -> Option<usize> {
-        if self.encoding.may_leave_gpu && lane.gpus().is_abandoned() {
+        if self.encoding.may_leave_gpu && !lane.gpus().are_usable() {
             return None;
         }
         given.filter(|ordinal| self.encoding.gpus.contains(ordinal)).or(self.encoding.gpus.first().copied())
@@ -205,7 +205,7 @@ struct Encode {
     start: Position,
     groups: Vec<RowGroup>,
     _columns: Vec<Reservation>,
-    /// The GPU had no room for it, so it now waits until nothing else can start there.
+    /// The GPU had no room for it, so it now waits until nothing else runs there.
     is_alone: bool,
 }
 
@@ -215,13 +215,14 @@ impl Encode {
         let gpu = if is_on_gpus { self.sink.gpu_for(self.groups[0].gpu(), lane) } else { None };
         let weight = self.groups.iter().map(|group| group.weight as usize).sum::<usize>();
         let work = match gpu {
-            Some(_) if self.is_alone => usize::MAX / 2,
             Some(_) => weight * WORK_PER_WEIGHT_ON_GPU,
             None => weight * WORK_PER_WEIGHT_ON_CPU,
         };
         let metadata = self.groups.len() * self.sink.encoder.metadata_bytes();
+        let is_alone = self.is_alone && gpu.is_some();
         let job = Job::new(self.start, move |lane, memory| self.run(gpu, memory, lane));
-        lane.spawn(job.on(gpu).needs(Footprint::on(gpu, work).and_host(metadata)));
+        let job = job.on(gpu).needs(Footprint::on(gpu, work).and_host(metadata));
+        lane.spawn(if is_alone { job.alone() } else { job });
     }
 
     fn run(self, gpu: Option<usize>, mut memory: Reservation, lane: &Lane) -> Result<()> {

@@ -9,8 +9,8 @@ use arrow_array::RecordBatchReader;
 use arrow_ipc::reader::{FileReader, StreamReader, read_footer_length};
 use arrow_schema::{ArrowError, SchemaRef};
 use protolane_io::stream::Opened;
-use protolane_io::{Head, IoError, Limits, Step};
-use protolane_pipeline::{Chunk, Failure, Lane, Split, SplitReader};
+use protolane_io::{Head, IoError, Step};
+use protolane_pipeline::{Chunk, Failure, Lane, Split, SplitReader, Wanted};
 
 use super::TableSettings;
 use crate::Result;
@@ -28,7 +28,7 @@ pub(super) struct ArrowInput {
 impl ArrowInput {
     pub fn file(mut file: File, head: Arc<Head>, size: Option<u64>, settings: Arc<TableSettings>) -> Result<Self> {
         let mut batch_bytes = 0;
-        if settings.memory_limit.is_some() {
+        if settings.limits.memory.is_some() {
             batch_bytes = guarded(&head, || largest_message(&mut file, &settings))? as usize;
         }
         let batches = Box::new(guarded(&head, || FileReader::try_new_buffered(file, None))?);
@@ -38,12 +38,12 @@ impl ArrowInput {
     pub fn stream(opened: Opened, size: Option<u64>, settings: Arc<TableSettings>) -> Result<Self> {
         let head = opened.head.clone();
         let mut bytes: Box<dyn Read + Send> = Box::new(BufReader::new(opened.into_reader(&settings.stop)));
-        if settings.memory_limit.is_some() {
+        if settings.limits.memory.is_some() {
             bytes = Box::new(CheckedStream { bytes, settings: settings.clone(), message: Cursor::default() });
         }
         let batches = Box::new(guarded(&head, || StreamReader::try_new(bytes, None))?);
         // Its batches cannot be measured before they come.
-        let batch_bytes = settings.memory_limit.map_or(0, |limit| limit / 8);
+        let batch_bytes = settings.limits.memory.map_or(0, |limit| limit / 8);
         Ok(Self { batches, head, size, settings, batch_bytes })
     }
 
@@ -51,30 +51,40 @@ impl ArrowInput {
         self.batches.schema()
     }
 
-    pub fn into_split(self, limits: Limits) -> Split {
-        Split { stored_bytes: self.size, reader: Box::new(Reader { input: self, limits, row: None }), is_stream: true }
+    pub fn into_split(self) -> Split {
+        Split {
+            stored_bytes: self.size,
+            reader: Box::new(ArrowReader { uncounted_bytes: self.size.unwrap_or(0), input: self, row: None }),
+            is_stream: true,
+        }
     }
 }
 
-struct Reader {
+struct ArrowReader {
     input: ArrowInput,
-    limits: Limits,
     /// The number of the next row, once reading has begun.
     row: Option<u64>,
+    /// What of its size has not been counted as progress.
+    uncounted_bytes: u64,
 }
 
-impl SplitReader for Reader {
-    fn read(&mut self, _: &Lane, _: Option<usize>) -> std::result::Result<Step<Chunk>, Failure> {
-        let ArrowInput { batches, head, size, settings, .. } = &mut self.input;
-        let Some(row) = &mut self.row else {
+impl SplitReader for ArrowReader {
+    fn read(&mut self, _: Wanted, _: &Lane) -> std::result::Result<Step<Chunk>, Failure> {
+        let Self { input: ArrowInput { batches, head, settings, .. }, row, uncounted_bytes } = self;
+        let Some(row) = row else {
             // A batch is counted before any is read.
-            self.row = Some(0);
-            settings.progress.add(size.unwrap_or(0));
+            *row = Some(0);
             return Ok(Step::Again);
         };
-        let Some(batch) = guarded(head, || batches.next().transpose())? else { return Ok(Step::End) };
-        let chunk = settings.chunk(&batch, head, *row, self.limits)?;
+        let Some(batch) = guarded(head, || batches.next().transpose())? else {
+            settings.progress.add(*uncounted_bytes);
+            return Ok(Step::End);
+        };
+        let chunk = settings.chunk(&batch, head, *row)?;
         *row += chunk.rows as u64;
+        let counted = (chunk.bytes as u64).min(*uncounted_bytes);
+        settings.progress.add(counted);
+        *uncounted_bytes -= counted;
         Ok(Step::Chunk(chunk))
     }
 

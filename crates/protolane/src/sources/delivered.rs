@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use protolane_io::{Head, Provenance, Step};
 use protolane_parquet::Column;
-use protolane_pipeline::{Chunk, Failure, Lane, Source, Split, SplitReader};
+use protolane_pipeline::{Chunk, Failure, Lane, Source, Split, SplitReader, Wanted};
 
 use crate::sinks::{Delivery, Polled};
 
@@ -13,22 +13,26 @@ use crate::sinks::{Delivery, Polled};
 pub(crate) struct DeliveredSource(pub Option<Delivery<RecordBatch>>);
 
 impl Source for DeliveredSource {
-    fn next_split(&mut self) -> Result<Option<Split>, Failure> {
+    fn next_split(&mut self, _: usize) -> Result<Option<Split>, Failure> {
         let Some(batches) = self.0.take() else { return Ok(None) };
         let head =
             Arc::new(Head { name: "the rest of the scan".into(), bytes: Vec::new(), is_whole: false, framing: None });
-        Ok(Some(Split { reader: Box::new(Reader { batches, head, row: 0 }), stored_bytes: None, is_stream: true }))
+        Ok(Some(Split {
+            reader: Box::new(DeliveredReader { batches, head, row: 0 }),
+            stored_bytes: None,
+            is_stream: true,
+        }))
     }
 }
 
-struct Reader {
+struct DeliveredReader {
     batches: Delivery<RecordBatch>,
     head: Arc<Head>,
     row: u64,
 }
 
-impl SplitReader for Reader {
-    fn read(&mut self, _: &Lane, _: Option<usize>) -> Result<Step<Chunk>, Failure> {
+impl SplitReader for DeliveredReader {
+    fn read(&mut self, _: Wanted, _: &Lane) -> Result<Step<Chunk>, Failure> {
         let batch = match self.batches.poll()? {
             Polled::Item(batch) => batch,
             Polled::NotYet => return Ok(Step::Again),

@@ -8,4 +8,4 @@ mod tables;
 
 pub(crate) use delivered::DeliveredSource;
 pub(crate) use records::RecordSource;
-pub(crate) use tables::{TableFormat, TableSettings, TableSource, Tables};
+pub(crate) use tables::{TableFormat, TableSettings, Tables};

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use protolane_cuda::Stream;
-use protolane_io::{Head, IoError, Limits, Step};
+use protolane_io::{Head, IoError, Step};
 use protolane_parquet::read::{GpuReader, HostReader, ParquetFile, Plan, ReadError, Request};
-use protolane_pipeline::{Chunk, Failure, Lane, Split, SplitReader};
+use protolane_pipeline::{Chunk, Failure, Lane, Split, SplitReader, Wanted};
 
 use super::TableSettings;
 use crate::error::{IntoError, Public};
@@ -20,14 +20,14 @@ use crate::{Error, IndexState, Result};
 const MEMORY_PER_FOOTER_BYTE: u64 = 8;
 
 pub(super) struct ParquetInput {
-    shared: Arc<Shared>,
+    shared: Arc<OpenParquet>,
     /// The rows and the stored size of each row group that is in no split yet.
     row_groups: VecDeque<(Range<u64>, u64)>,
     /// What of the input's size no split has been given to count as progress.
     uncounted_bytes: u64,
 }
 
-struct Shared {
+struct OpenParquet {
     file: ParquetFile,
     head: Arc<Head>,
     settings: Arc<TableSettings>,
@@ -55,7 +55,11 @@ impl ParquetInput {
         let file = ParquetFile::open(Arc::new(file)).map_err(|error| in_file(&head, error))?;
         settings.tally.add_parquet_input(&head.name, file.index_state());
         let row_groups = file.row_groups().collect();
-        Ok(Self { shared: Arc::new(Shared { file, head, settings }), row_groups, uncounted_bytes: size.unwrap_or(0) })
+        Ok(Self {
+            shared: Arc::new(OpenParquet { file, head, settings }),
+            row_groups,
+            uncounted_bytes: size.unwrap_or(0),
+        })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -63,50 +67,50 @@ impl ParquetInput {
     }
 
     /// One row group, or several small ones.
-    pub fn next_split(&mut self, limits: Limits) -> Option<Split> {
+    pub fn next_split(&mut self, chunk_bytes: usize) -> Option<Split> {
         let Some((mut rows, mut stored)) = self.row_groups.pop_front() else {
             self.shared.settings.progress.add(std::mem::take(&mut self.uncounted_bytes));
             return None;
         };
-        while let Some((next, bytes)) = self.row_groups.pop_front_if(|_| stored < limits.chunk as u64) {
+        while let Some((next, bytes)) = self.row_groups.pop_front_if(|_| stored < chunk_bytes as u64) {
             rows.end = next.end;
             stored = stored.saturating_add(bytes);
         }
         let progress_bytes = stored.min(self.uncounted_bytes);
         self.uncounted_bytes -= progress_bytes;
-        let (shared, batches) = (self.shared.clone(), Batches::Unplanned);
-        let reader = Box::new(Reader { shared, rows, limits, batches, page_bytes: 0, progress_bytes });
+        let (shared, batches) = (self.shared.clone(), ReadState::Unplanned);
+        let reader = Box::new(RowGroupsReader { shared, rows, batches, page_bytes: 0, progress_bytes });
         Some(Split { reader, stored_bytes: Some(stored), is_stream: true })
     }
 }
 
-enum Batches {
+enum ReadState {
     Unplanned,
     Planned(Arc<Plan>),
     Host(HostReader),
     Device(Box<GpuReader>, Stream),
 }
 
-struct Reader {
-    shared: Arc<Shared>,
+struct RowGroupsReader {
+    shared: Arc<OpenParquet>,
     /// Those that are not read yet.
     rows: Range<u64>,
-    limits: Limits,
-    batches: Batches,
+    batches: ReadState,
     /// Under a limit on memory, what the pages that are open at once take.
     page_bytes: usize,
+    /// The stored bytes of `rows`.
     progress_bytes: u64,
 }
 
-impl Reader {
-    fn plan(&mut self) -> Result<Plan> {
-        let Shared { file, head, settings } = &*self.shared;
+impl RowGroupsReader {
+    fn plan(&mut self, chunk_bytes: usize) -> Result<Plan> {
+        let OpenParquet { file, head, settings } = &*self.shared;
         // A batch that starts inside a page decodes that page's start again, so batches are large where sizes are known.
-        let batch_bytes = self.limits.chunk * if file.index_state() == IndexState::Valid { 4 } else { 1 };
+        let batch_bytes = chunk_bytes * if file.index_state() == IndexState::Valid { 4 } else { 1 };
         let (columns, rows) = (settings.wanted(), Some(self.rows.clone()));
         let request = Request { columns, rows, batch_bytes: Some(batch_bytes), ..Request::default() };
         let plan = Plan::new(file, &request).map_err(|error| in_file(head, error))?;
-        if settings.memory_limit.is_some() {
+        if settings.limits.memory.is_some() {
             self.page_bytes = plan.largest_pages_bytes().map_err(|error| in_file(head, error))?;
             let pages = settings.check_memory("a page of each column", self.page_bytes as u64);
             pages.map_err(|error| IoError::file(&head.name, error)).public()?;
@@ -115,43 +119,44 @@ impl Reader {
     }
 
     /// Records are read on the host, and so are columns for the CPU.
-    fn start(&self, plan: Arc<Plan>, lane: &Lane, gpu: Option<usize>) -> Result<Batches> {
+    fn start(&self, plan: Arc<Plan>, lane: &Lane, gpu: Option<usize>) -> Result<ReadState> {
         let Some(ordinal) = gpu.filter(|_| self.shared.settings.column.is_none()) else {
-            return Ok(Batches::Host(HostReader::new(plan)));
+            return Ok(ReadState::Host(HostReader::new(plan)));
         };
         let stream = lane.stream(ordinal).and_then(|stream| stream.fork()).public()?;
         let reader = GpuReader::new(plan, &stream).map_err(|error| in_file(&self.shared.head, error))?;
-        Ok(Batches::Device(Box::new(reader), stream))
+        Ok(ReadState::Device(Box::new(reader), stream))
     }
 }
 
-impl SplitReader for Reader {
-    fn read(&mut self, lane: &Lane, gpu: Option<usize>) -> std::result::Result<Step<Chunk>, Failure> {
-        if let Batches::Planned(plan) = &self.batches {
-            self.batches = self.start(plan.clone(), lane, gpu)?;
+impl SplitReader for RowGroupsReader {
+    fn read(&mut self, wanted: Wanted, lane: &Lane) -> std::result::Result<Step<Chunk>, Failure> {
+        if let ReadState::Planned(plan) = &self.batches {
+            self.batches = self.start(plan.clone(), lane, wanted.gpu)?;
         }
-        let Shared { head, settings, .. } = &*self.shared;
+        let OpenParquet { head, settings, .. } = &*self.shared;
         let chunk = match &mut self.batches {
             // The pages are counted before any is read.
-            Batches::Unplanned | Batches::Planned(_) => {
-                self.batches = Batches::Planned(Arc::new(self.plan()?));
+            ReadState::Unplanned | ReadState::Planned(_) => {
+                self.batches = ReadState::Planned(Arc::new(self.plan(wanted.bytes)?));
                 return Ok(Step::Again);
             }
-            Batches::Host(reader) => match reader.next() {
-                Some(batch) => {
-                    settings.chunk(&batch.map_err(|error| in_file(head, error))?, head, self.rows.start, self.limits)?
-                }
+            ReadState::Host(reader) => match reader.next() {
+                Some(batch) => settings.chunk(&batch.map_err(|error| in_file(head, error))?, head, self.rows.start)?,
                 None => return Ok(Step::End),
             },
-            Batches::Device(reader, stream) => match reader.next_ready() {
+            ReadState::Device(reader, stream) => match reader.next_ready() {
                 Some(rows) => {
                     settings.device_chunk(rows.map_err(|error| in_file(head, error))?, stream, head, self.rows.start)
                 }
                 None => return Ok(Step::End),
             },
         };
+        let rows_left = u128::from(self.rows.end - self.rows.start);
+        let share = (u128::from(self.progress_bytes) * chunk.rows as u128 / rows_left) as u64;
+        settings.progress.add(share);
+        self.progress_bytes -= share;
         self.rows.start += chunk.rows as u64;
-        settings.progress.add(std::mem::take(&mut self.progress_bytes));
         Ok(if self.rows.is_empty() { Step::Last(chunk) } else { Step::Chunk(chunk) })
     }
 

@@ -6,7 +6,7 @@ use arrow_array::Array;
 use protolane_cuda::Stream;
 use protolane_io::{BlockMemory, Blocks, HeapBlocks, IoError, RecordReader, RecordSplits, Step};
 use protolane_parquet::Column;
-use protolane_pipeline::{Chunk, Failure, Lane, Source, Split, SplitReader};
+use protolane_pipeline::{Chunk, Failure, Lane, Source, Split, SplitReader, Wanted};
 
 use crate::Decoder;
 use crate::error::IntoError;
@@ -14,16 +14,16 @@ use crate::scan::hints;
 
 pub(crate) struct RecordSource {
     splits: RecordSplits,
-    shared: Arc<Shared>,
+    shared: Arc<ReadContext>,
 }
 
-struct Shared {
+struct ReadContext {
     decoder: Decoder,
     heap: HeapBlocks,
     pinned_bytes: usize,
 }
 
-impl Shared {
+impl ReadContext {
     fn explain(&self, error: IoError) -> Failure {
         let hint = match &error {
             IoError::Frame { head, .. } => hints::for_framing(&self.decoder, head),
@@ -36,29 +36,29 @@ impl Shared {
 impl RecordSource {
     /// Up to `pinned_bytes` of pinned memory take what a GPU will decode, and `heap` takes the rest.
     pub fn new(splits: RecordSplits, decoder: Decoder, heap: HeapBlocks, pinned_bytes: usize) -> Self {
-        Self { splits, shared: Arc::new(Shared { decoder, heap, pinned_bytes }) }
+        Self { splits, shared: Arc::new(ReadContext { decoder, heap, pinned_bytes }) }
     }
 }
 
 impl Source for RecordSource {
-    fn next_split(&mut self) -> Result<Option<Split>, Failure> {
-        let Some(split) = self.splits.next_split().map_err(|error| self.shared.explain(error))? else {
+    fn next_split(&mut self, chunk_bytes: usize) -> Result<Option<Split>, Failure> {
+        let Some(split) = self.splits.next_split(chunk_bytes).map_err(|error| self.shared.explain(error))? else {
             return Ok(None);
         };
-        let reader = Box::new(Reader { records: split.reader, shared: self.shared.clone() });
+        let reader = Box::new(RecordsReader { records: split.reader, shared: self.shared.clone() });
         Ok(Some(Split { reader, stored_bytes: split.stored_bytes, is_stream: split.is_stream }))
     }
 }
 
-struct Reader {
+struct RecordsReader {
     records: Box<dyn RecordReader>,
-    shared: Arc<Shared>,
+    shared: Arc<ReadContext>,
 }
 
-impl SplitReader for Reader {
-    fn read(&mut self, lane: &Lane, gpu: Option<usize>) -> Result<Step<Chunk>, Failure> {
-        let stream = gpu.map(|ordinal| lane.stream(ordinal)).transpose()?;
-        let step = self.records.read(&BlocksFor { stream, shared: &self.shared });
+impl SplitReader for RecordsReader {
+    fn read(&mut self, wanted: Wanted, lane: &Lane) -> Result<Step<Chunk>, Failure> {
+        let stream = wanted.gpu.map(|ordinal| lane.stream(ordinal)).transpose()?;
+        let step = self.records.read(&BlocksFor { stream, shared: &self.shared }, wanted.bytes);
         Ok(step.map_err(|error| self.shared.explain(error))?.map(|records| Chunk {
             rows: records.rows.len(),
             records: Some(Column::Host(Arc::new(records.rows))),
@@ -76,7 +76,7 @@ impl SplitReader for Reader {
 /// The memory from which the device of `stream`, or else the CPU, takes records fastest.
 struct BlocksFor<'a> {
     stream: Option<Stream>,
-    shared: &'a Shared,
+    shared: &'a ReadContext,
 }
 
 impl Blocks for BlocksFor<'_> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_select::concat::concat;
 use protolane_cuda::{DeviceArray, Stream};
 use protolane_decode::HostRows;
 use protolane_io::stream::{self, Opened};
@@ -46,7 +47,7 @@ pub(crate) struct TableSettings {
     /// The column of records. Without one, and with nothing to keep, all columns are kept.
     pub column: Option<String>,
     pub keep: Vec<String>,
-    pub memory_limit: Option<usize>,
+    pub limits: Limits,
     pub progress: Progress,
     pub stop: StopFlag,
     pub tally: Arc<Tally>,
@@ -64,7 +65,7 @@ impl TableSettings {
 
     /// Refuses what another library would hold at once, if the limit on memory cannot allow for it.
     pub(super) fn check_memory(&self, what: &str, bytes: u64) -> std::io::Result<()> {
-        match self.memory_limit {
+        match self.limits.memory {
             Some(limit) if bytes > limit as u64 / 4 * 3 => {
                 Err(std::io::Error::other(format!("{what} would take {bytes} bytes, too much for `.memory_limit()`")))
             }
@@ -73,10 +74,11 @@ impl TableSettings {
     }
 
     /// `batch` has at least the wanted columns. Its first row has the number `row` in its file.
-    pub(super) fn chunk(&self, batch: &RecordBatch, head: &Arc<Head>, row: u64, limits: Limits) -> Result<Chunk> {
+    pub(super) fn chunk(&self, batch: &RecordBatch, head: &Arc<Head>, row: u64) -> Result<Chunk> {
         let named = |name: &String| batch.column_by_name(name).cloned();
         let kept: Vec<ArrayRef> =
             if self.keeps_all() { batch.columns().to_vec() } else { self.keep.iter().filter_map(named).collect() };
+        let own_bytes: usize = kept.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum();
         let mut provenance = Provenance::of_table(head.clone(), row);
         let mut records = self.column.as_ref().and_then(named);
         if let Some(records) = &mut records {
@@ -87,17 +89,22 @@ impl TableSettings {
             let rows = HostRows::new(records).public()?;
             for index in 0..rows.len() {
                 let size = rows.get(index).map_or(0, <[u8]>::len);
-                if size > limits.record {
-                    let cause = format!("the record has {size} bytes, more than {}", limits.describe_record());
+                if size > self.limits.record {
+                    let cause = format!("the record has {size} bytes, more than {}", self.limits.describe_record());
                     provenance.damaged.push((index, cause));
                 }
             }
         }
-        // The columns of an Arrow file share one allocation, so each counts only its own part.
-        let own_bytes = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(0);
-        let bytes = kept.iter().chain(&records).map(own_bytes).sum();
-        let kept = kept.into_iter().map(Column::Host).collect();
-        Ok(Chunk { records: records.map(Column::Host), kept, rows: batch.num_rows(), bytes, provenance })
+        let (records, mut kept) = (records.map(Column::Host), Vec::from_iter(kept.into_iter().map(Column::Host)));
+        // The columns of an Arrow batch share one allocation, which a few kept ones must not hold until they are written.
+        if !self.keeps_all() && Column::bytes_of(&kept) > 4 * own_bytes {
+            for column in &mut kept {
+                let array = column.on_host().public()?;
+                *column = Column::Host(concat(&[&array, &array.slice(0, 0)]).public()?);
+            }
+        }
+        let bytes = Column::bytes_of(kept.iter().chain(&records));
+        Ok(Chunk { records, kept, rows: batch.num_rows(), bytes, provenance })
     }
 
     /// As [`Self::chunk`], for a struct of columns to keep that were read on a GPU.
@@ -107,7 +114,7 @@ impl TableSettings {
         if let (false, DataType::Struct(fields)) = (self.keeps_all(), &data_type) {
             kept = self.keep.iter().filter_map(|name| Some(kept[fields.find(name)?.0].clone())).collect();
         }
-        let (bytes, provenance) = (kept.iter().map(Column::bytes).sum(), Provenance::of_table(head.clone(), row));
+        let (bytes, provenance) = (Column::bytes_of(&kept), Provenance::of_table(head.clone(), row));
         Chunk { records: None, kept, rows: count, bytes, provenance }
     }
 }
@@ -144,7 +151,7 @@ impl Tables {
         let settings = self.settings.clone();
         while let Some(input) = self.inputs.pop_front() {
             let opened =
-                stream::open(&input, None, settings.memory_limit, &Progress::default(), &settings.stop).public()?;
+                stream::open(&input, None, settings.limits.memory, &Progress::default(), &settings.stop).public()?;
             let head = opened.head.clone();
             if head.bytes.is_empty() && head.is_whole {
                 continue;
@@ -219,25 +226,20 @@ impl Tables {
     }
 }
 
-/// The splits of some tables: row groups of Parquet files, and whole Arrow inputs.
-pub(crate) struct TableSource {
-    pub tables: Tables,
-    pub limits: Limits,
-}
-
-impl Source for TableSource {
-    fn next_split(&mut self) -> std::result::Result<Option<Split>, Failure> {
+/// Its splits are row groups of Parquet files, and whole Arrow inputs.
+impl Source for Tables {
+    fn next_split(&mut self, chunk_bytes: usize) -> std::result::Result<Option<Split>, Failure> {
         loop {
-            let open = match self.tables.open.take() {
+            let open = match self.open.take() {
                 Some(open) => Some(open),
-                None => self.tables.open_next()?,
+                None => self.open_next()?,
             };
             match open {
                 None => return Ok(None),
-                Some(OpenTable::Arrow(arrow)) => return Ok(Some(arrow.into_split(self.limits))),
+                Some(OpenTable::Arrow(arrow)) => return Ok(Some(arrow.into_split())),
                 Some(OpenTable::Parquet(mut parquet)) => {
-                    if let Some(split) = parquet.next_split(self.limits) {
-                        self.tables.open = Some(OpenTable::Parquet(parquet));
+                    if let Some(split) = parquet.next_split(chunk_bytes) {
+                        self.open = Some(OpenTable::Parquet(parquet));
                         return Ok(Some(split));
                     }
                 }
