@@ -32,6 +32,8 @@ DEVICE_NAMES = {"gpu": "GPU", "cpu": f"{CORES} cores"}
 INPUT_NAMES = ["flat", "wide", "gzip", "zstd", "small-gzip", "tfrecord", "one-zstd"]
 # The less common forms of input, `threads` and `start-up` take this share of `--gigabytes`.
 SHORT_RUN_SHARE = 0.25
+# A run that takes longer than this is not repeated.
+LONG_RUN_SECONDS = 10
 
 
 class RunFailed(Exception):
@@ -109,8 +111,10 @@ def time_once(*conversions: Conversion) -> Timing:
 def measure(*conversions: Conversion, runs: int | None = None) -> Timing:
     """The median time. A failure is reported and takes NaN seconds, so that the suite's other rows are still had."""
     bench = conversions[0].bench
+    timings: list[Timing] = []
     try:
-        timings = [time_once(*conversions) for _ in range(runs or bench.runs)]
+        while len(timings) < (runs or bench.runs) and not any(own.seconds > LONG_RUN_SECONDS for own in timings):
+            timings.append(time_once(*conversions))
     except RunFailed as failure:
         report(bench, failure)
         return Timing(math.nan, 0)
@@ -133,7 +137,7 @@ def gbps(files: Sequence[File], elapsed: float) -> float:
 
 def print_speeds_header(bench: Bench, title: str) -> None:
     header = ["input", "GB", "on", "to", "GB/s", "limit", "the limit's GB/s", "share of it"]
-    print_header(f"{title}, medians of {bench.runs}", header)
+    print_header(f"{title}, medians of up to {bench.runs}", header)
 
 
 def print_speed(label: str, conversion: Conversion, elapsed: float, limit: str = "", limit_seconds: float = 0) -> None:
