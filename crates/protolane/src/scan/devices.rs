@@ -130,7 +130,7 @@ fn repays_starting(elapsed: Duration, read: u64, total: u64, cores: usize, has_c
     /// Before this, the rate is mostly that of starting.
     const LEAST_MEASURED: Duration = Duration::from_millis(100);
     /// What the driver adds to the end of the process.
-    const CLOSING_SECONDS: f64 = 0.15;
+    const CLOSING_SECONDS: f64 = 0.25;
     const OPENING_CORE_SECONDS: f64 = 0.3;
     const COMPILING_CORE_SECONDS: f64 = 15.0;
     /// However many cores there are, the run cannot end before the slowest kernel is compiled.
@@ -153,8 +153,8 @@ mod tests {
     fn a_gpu_starts_only_when_much_time_is_left() {
         let with_left =
             |seconds: u64, cores, cached| repays_starting(Duration::from_secs(1), 1, 1 + seconds, cores, cached);
-        assert!(!with_left(1, 16, true) && with_left(2, 16, true));
-        assert!(!with_left(4, 1, true) && with_left(5, 1, true));
+        assert!(!with_left(2, 16, true) && with_left(3, 16, true));
+        assert!(!with_left(5, 1, true) && with_left(6, 1, true));
         assert!(!with_left(15, 64, false) && with_left(17, 64, false));
         assert!(!with_left(70, 2, false) && with_left(80, 2, false));
         assert!(!repays_starting(Duration::from_millis(5), 1, 1 << 40, 16, true));
