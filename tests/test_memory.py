@@ -113,8 +113,9 @@ LARGE_SCHEMAS = {
         "".join(f'import "{write(f"i{at}.proto", f"package p{at}; {types(500)}")}";' for at in range(20 * SCALE))
         + types(0),
     ),
-    "stray characters": lambda: write("s.proto", types(0) + "$ " * 2_000_000),
-    "a long package": lambda: write("s.proto", f"package {'p' * 200_000}; {message('M', 'int32', 10_000)}"),
+    "many maps": lambda: write("s.proto", types(5000 * SCALE).replace("optional int32", "map<bool, bool>")),
+    "a long package": lambda: write("s.proto", f"package {'p' * 1000}; {types(1500 * SCALE)}"),
+    "a long option": lambda: write("s.proto", f"option (a) = {{ b: [{'{},' * 1_000_000 * SCALE} {{}}] }};"),
     "empty descriptors": lambda: write("s.desc", field(1, 2, field(4, 2, b"") * 2_000_000)),
     "long full names": lambda: write(
         "s.desc",
@@ -140,6 +141,12 @@ def test_a_schema_that_would_pass_the_limit_is_refused(kind):
     assert "--memory-limit" in within_limit(records([b"\x08\x01"]), "--schema", schema, "--message", "M", status=2)
     error = call_within_limit(CONVERT, inputs="in.bin", schema=schema, message="M")
     assert error.startswith("UsageError") and "`memory_limit`" in error
+
+
+def test_a_large_invalid_schema_is_refused_for_its_mistake():
+    stray, long = types(0) + "$ " * 2_000_000, f"package {'p' * 200_000}; {message('M', 'int32', 10_000)}"
+    for source, cause in [(stray, "found `$`"), (long, "more than 1024 bytes")]:
+        assert cause in call_within_limit(CONVERT, inputs=records([b""]), schema=write("s.proto", source))
 
 
 @pytest.mark.skipif(ON_GPU, reason="the limit for a GPU has room for the most columns that a plan may have")

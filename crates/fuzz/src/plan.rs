@@ -92,8 +92,6 @@ impl Target for Plans {
         let [&[mode, flags, choices, depth, ref message @ ..], select, schema] = parts(input)[..] else { return false };
         let pool = match String::from_utf8_lossy(schema) {
             _ if mode & IS_SOURCE == 0 => Pool::from_descriptor_set(schema),
-            // `protoc` parses these.
-            source if source.contains("edition") => return false,
             source => Pool::from_source(&source),
         };
         let options = options(mode, [flags, choices, depth], message, select);

@@ -131,6 +131,10 @@ impl<'a> Builder<'a> {
                 "messages nest more than {MAX_DEPTH} deep. Use `.select()` to decode less."
             )));
         }
+        let MessageType { name, ambiguous_numbers, .. } = &self.pool.messages[message];
+        if let Some(number) = ambiguous_numbers.first().filter(|_| self.rules.extensions) {
+            return Err(PlanError::Schema(format!("{name} has several extensions with the number {number}")));
+        }
         self.count_table(message)?;
         let known = self.known_fields(message);
         if self.rules.spark {

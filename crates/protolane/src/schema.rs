@@ -20,8 +20,6 @@ impl Schema {
     }
 
     /// Reads a `.proto` file, whose imports lie beside it, or a descriptor set. Well-known types are built in.
-    ///
-    /// A `.proto` that uses editions needs `protoc` on the `PATH`; no other does.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         Self::builder().read_file(path)
     }

@@ -12,12 +12,12 @@ use buffa_descriptor::generated::descriptor::{
     DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
 };
 
-use super::{Constant, EnumType, FieldType, Kind, MessageType, Pool, compile};
+use super::{Constant, EnumType, FieldType, Kind, MessageType, Pool, source};
 use crate::budget::Budget;
 use crate::{MAX_FIELD_NUMBER, PlanError};
 
 /// For a file's name, and for the full name of a package or a message. Each is copied for all that is declared in it.
-const LONGEST_NAME: usize = 1024;
+pub(super) const LONGEST_NAME: usize = 1024;
 
 /// For the stored bytes of a set, the pool's copy of them, and their strings in the descriptors and in the pool.
 pub(super) const BYTES_PER_STORED_BYTE: usize = 4;
@@ -38,18 +38,23 @@ pub(super) fn parse(bytes: &[u8], mut budget: Budget) -> Result<Vec<FileDescript
         Ok(set) if set.file.is_empty() => Err(PlanError::Schema(NOT_A_SCHEMA.into())),
         Ok(set) => Ok(set.file),
         Err(DecodeError::ElementMemoryLimitExceeded) if room < MOST_DESCRIPTOR_BYTES => Err(PlanError::SchemaOverLimit),
+        Err(error @ DecodeError::InvalidUtf8) => Err(PlanError::unreadable(
+            format!("{NOT_A_SCHEMA}, or it has a comment or default that is not UTF-8"),
+            error,
+        )),
         Err(error) => Err(PlanError::unreadable(NOT_A_SCHEMA.into(), error)),
     }
 }
 
 pub(super) fn link(descriptor_set: &[u8], budget: Budget) -> Result<Pool, PlanError> {
     let mut files = parse(descriptor_set, budget)?;
-    let imported: HashSet<String> = files.iter().flat_map(|file| file.dependency.iter().cloned()).collect();
+    let imported: HashSet<String> =
+        files.iter().flat_map(|file| file.dependency.iter().chain(&file.option_dependency).cloned()).collect();
     let given = files.len();
     let mut lacking: Vec<_> =
         imported.iter().filter(|&name| files.iter().all(|file| name_of(&file.name) != name)).collect();
     lacking.sort();
-    for built_in in lacking.into_iter().filter_map(|name| compile::well_known(name)) {
+    for built_in in lacking.into_iter().filter_map(|name| source::well_known(name)) {
         files.extend(parse(&built_in, budget)?);
     }
     let mut linker = Linker {
@@ -152,6 +157,7 @@ impl<'a> Linker<'a> {
                 in_main_file: scope.in_main_file,
                 indexes: inner.indexes.clone(),
                 fields: Vec::new(),
+                ambiguous_numbers: Vec::new(),
                 oneofs: proto.oneof_decl.len(),
                 is_map_entry: proto.options.map_entry == Some(true),
                 is_message_set: proto.options.message_set_wire_format == Some(true),
@@ -188,6 +194,10 @@ impl<'a> Linker<'a> {
         for (scope, proto) in &self.extensions {
             // An extension of a message that the set lacks cannot occur in any row.
             if let Some(Symbol::Message(id)) = self.resolve(scope, name_of(&proto.extendee)) {
+                // The items of a MessageSet may have numbers that no tag can hold.
+                if self.pool.messages[id].is_message_set && proto.number > Some(MAX_FIELD_NUMBER as i32) {
+                    continue;
+                }
                 let field = self.field(scope, proto, None)?;
                 self.pool.messages[id].fields.push(field);
             }
@@ -196,6 +206,7 @@ impl<'a> Linker<'a> {
             if self.pool.messages[id].is_map_entry {
                 self.pool.messages[id].fields.sort_by_key(|field| field.number);
             }
+            remove_ambiguous_extensions(&mut self.pool.messages[id]);
             validate(&self.pool.messages[id])?;
         }
         Ok(self.pool)
@@ -270,6 +281,17 @@ impl<'a> Linker<'a> {
     }
 }
 
+/// The message's extensions are in order of their numbers.
+fn remove_ambiguous_extensions(message: &mut MessageType) {
+    for pair in message.fields.windows(2) {
+        if pair[0].extension.is_some() && pair[0].number == pair[1].number {
+            message.ambiguous_numbers.push(pair[0].number);
+        }
+    }
+    let ambiguous = &message.ambiguous_numbers;
+    message.fields.retain(|field| field.extension.is_none() || ambiguous.binary_search(&field.number).is_err());
+}
+
 fn validate(message: &MessageType) -> Result<(), PlanError> {
     let (mut numbers, mut names) = (HashSet::new(), HashSet::new());
     for field in &message.fields {
@@ -291,7 +313,7 @@ fn validate(message: &MessageType) -> Result<(), PlanError> {
     Ok(())
 }
 
-fn scalar_kind(declared: Option<Type>) -> Option<Kind> {
+pub(super) fn scalar_kind(declared: Option<Type>) -> Option<Kind> {
     Some(match declared? {
         Type::TYPE_DOUBLE => Kind::Double,
         Type::TYPE_FLOAT => Kind::Float,

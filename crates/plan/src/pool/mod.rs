@@ -1,9 +1,8 @@
 //! A schema's messages and enums, with names and edition features resolved.
 
-mod compile;
 mod constant;
-mod cost;
 mod link;
+mod source;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -77,6 +76,8 @@ pub(crate) struct MessageType {
     pub indexes: Vec<u32>,
     /// Regular fields in declaration order, then extensions by number.
     pub fields: Vec<FieldType>,
+    /// Numbers that several extensions claim, as `protoc` allows across files. `fields` has none of those.
+    pub ambiguous_numbers: Vec<u32>,
     pub oneofs: usize,
     pub is_map_entry: bool,
     pub is_message_set: bool,
@@ -129,15 +130,17 @@ impl PoolReader {
         let budget = Budget::for_schema(self.memory_limit);
         let bytes = read_within(path, budget)?;
         let named_proto = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("proto"));
-        if named_proto || (compile::looks_like_source(&bytes) && link::parse(&bytes, budget).is_err()) {
-            return self.descriptor_set(&compile::file(path, bytes, &self.includes, budget)?);
+        if named_proto || (source::looks_like_source(&bytes) && link::parse(&bytes, budget).is_err()) {
+            let compiled = source::compile_file(path, bytes, &self.includes, budget)?;
+            return self.descriptor_set(&compiled).map_err(|error| error.in_file(path));
         }
         self.descriptor_set(&bytes).map_err(|error| error.in_file(path))
     }
 
     /// Compiles the text of a `.proto` file, whose imports are well-known types or are under `includes`.
     pub fn source(&self, source: &str) -> Result<Pool, PlanError> {
-        self.descriptor_set(&compile::source(source, &self.includes, Budget::for_schema(self.memory_limit))?)
+        let budget = Budget::for_schema(self.memory_limit);
+        self.descriptor_set(&source::compile_text("schema.proto", source, &self.includes, budget)?)
     }
 
     /// Reads a serialized `FileDescriptorSet`. Well-known imports that it lacks are built in.
