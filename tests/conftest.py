@@ -7,11 +7,34 @@ PROTOLANE_SEEDS     how many seeds the differential tests try (default: 4)
 """
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness", "oracle")
+
+SECONDS_FOR_A_TEST = 600
+
+
+def pytest_collection_modifyitems(config, items):
+    """Gives each test a time limit, where pytest-timeout is installed. `--timeout` sets another."""
+    if config.pluginmanager.hasplugin("timeout") and config.getoption("timeout") is None:
+        for item in items:
+            # Only a thread can end a test that is stuck in native code.
+            item.add_marker(pytest.mark.timeout(SECONDS_FOR_A_TEST, method="thread"))
+
+
+@pytest.fixture(autouse=True)
+def usual_signals():
+    """Tests and their children get signals as in a terminal. A background job, or one under nohup, ignores some."""
+    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL, signal.SIGHUP: signal.SIG_DFL}
+    handlers = {number: signal.signal(number, handler) for number, handler in usual.items()}
+    blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, usual)
+    yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture(autouse=True)

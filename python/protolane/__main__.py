@@ -7,8 +7,9 @@ from . import _native
 
 
 def main() -> int:
-    # Python's own handler would not run until the command had ended.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Python's own handler would not run until the command had ended. An ignored signal stays ignored.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     return _native.main(["protolane", *sys.argv[1:]])
 
 

@@ -29,12 +29,20 @@ WRITTEN_ROWS = 1 << 20
 """Ctrl-C is noticed between batches of at most this many rows."""
 
 
+def as_valid_text(path: Path) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
 def scan_arguments(
     inputs: Path | Iterable[Path], schema: Any, message: str | None, options: Mapping[str, Any], known: type
 ) -> tuple[list[str], bytes | None, _native.Options]:
     paths = [os.fspath(path) for path in listed(inputs)]
     if schema is not None:
         stored, pairs = resolve(schema, message, options, known)
+        if isinstance(schema, str | os.PathLike):
+            # So that no output replaces the schema or its imports.
+            pairs += [("schema", as_valid_text(schema))]
+            pairs += [("include", as_valid_text(folder)) for folder in listed(options.get("include") or [])]
         return paths, stored, _native.Options(pairs)
     given = {name for name, value in {**options, "message": message}.items() if value is not None}
     if needless := given & {"message", *DecoderOptions.__annotations__} - {*Resources.__annotations__}:

@@ -164,7 +164,7 @@ pub struct Encode {
     /// Parquet or Arrow files, folders, globs, or - for standard input
     #[arg(required = true, value_name = "INPUT", value_hint = ValueHint::AnyPath)]
     pub inputs: Vec<PathBuf>,
-    /// The file to write
+    /// The file to write, compressed if it ends in .gz or .zst; or - for standard output
     #[arg(short, long, value_hint = ValueHint::FilePath)]
     pub output: PathBuf,
     /// Replace the output if it exists
@@ -182,6 +182,12 @@ pub struct Encode {
     /// How records are laid end to end [default: delimited, or tfrecord for a .tfrecord file]
     #[arg(long, value_parser = one_of::<Framing>(FRAMINGS))]
     pub framing: Option<Framing>,
+    /// Put each message in this envelope
+    #[arg(long, value_parser = ["confluent"], requires = "schema_id")]
+    pub envelope: Option<String>,
+    /// The id of the schema in its registry, for the envelope
+    #[arg(long, value_name = "ID", requires = "envelope")]
+    pub schema_id: Option<u32>,
     /// Leave out columns that are not fields of the message
     #[arg(long)]
     pub ignore_extra_columns: bool,
@@ -195,7 +201,7 @@ pub struct Encode {
 
 #[derive(Args)]
 pub struct ReportFiles {
-    /// Write the run's counts and times to this file, as JSON
+    /// Write the run's counts and times, or its error, as JSON to this file; or - for standard output
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
     /// Write what each thread did and when to this file, as a trace for Perfetto or Chrome

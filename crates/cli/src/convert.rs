@@ -1,22 +1,22 @@
 //! `convert`, `cat` and `encode`.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressStyle};
-use protolane::{Scan, ScanBuilder, ScanHandle, Stats};
-use protolane_io::remove_partial_files;
+use protolane::{ScanHandle, Stats};
+use protolane_io::printable;
 
 use crate::args::{Cat, Convert, Encode};
-use crate::reports::Reports;
-use crate::{INTERRUPTED, Outcome, report};
+use crate::reports::{Reports, is_standard_output};
+use crate::signals::Signals;
+use crate::{Failure, Outcome, report};
 
 pub fn convert(args: &Convert) -> Outcome {
     let signals = Signals::catch();
     let (options, inputs) = (args.options(), &args.source.inputs);
-    let reports = Reports::start(&args.source.reports, inputs, Some(&args.output), &options)?;
-    let scan = signals.open(options.scan_builder(inputs, options.read_schema()?.as_ref())?)?;
+    let (reports, schema) = Reports::start(&args.source.reports, inputs, Some(&args.output), &options)?;
+    let scan = signals.open(options.scan_builder(inputs, schema.as_ref())?)?;
     let bar = progress_bar(scan.handle());
     let stats = scan.write_to(&options.output_at(&args.output));
     bar.finish_and_clear();
@@ -28,16 +28,20 @@ pub fn convert(args: &Convert) -> Outcome {
 pub fn cat(args: &Cat) -> Outcome {
     let signals = Signals::catch();
     let (options, inputs) = (args.options(), &args.source.inputs);
-    let reports = Reports::start(&args.source.reports, inputs, None, &options)?;
-    let scan = signals.open(options.scan_builder(inputs, options.read_schema()?.as_ref())?)?;
+    let (reports, schema) = Reports::start(&args.source.reports, inputs, None, &options)?;
+    let scan = signals.open(options.scan_builder(inputs, schema.as_ref())?)?;
     reports.finish(scan.write_json_lines(std::io::stdout())?)
 }
 
 pub fn encode(args: &Encode) -> Outcome {
     let signals = Signals::catch();
+    if is_standard_output(&args.output) && args.reports.stats.as_deref().is_some_and(is_standard_output) {
+        return Err(Failure::usage("-o and --stats cannot both be standard output"));
+    }
     let options = args.options();
-    let encoder = options.encoder_builder(&options.schema_builder().read_file(&args.schema)?).build()?;
-    let reports = Reports::start(&args.reports, &args.inputs, Some(&args.output), &options)?;
+    let (reports, schema) = Reports::start(&args.reports, &args.inputs, Some(&args.output), &options)?;
+    let schema = schema.ok_or_else(|| Failure::usage("--schema is required"))?;
+    let encoder = options.encoder_builder(&schema).build()?;
     let scan = signals.open(options.scan_builder(&args.inputs, None)?)?;
     let bar = progress_bar(scan.handle());
     let stats = scan.encode_to(&encoder, &options.output_at(&args.output), args.framing);
@@ -45,34 +49,6 @@ pub fn encode(args: &Encode) -> Outcome {
     let stats = stats?;
     report(&summary(&stats, &args.output, reports.elapsed()));
     reports.finish(stats)
-}
-
-/// Makes a signal cancel the scan. Before there is one, and at a second signal, the process ends at once. Either way,
-/// unfinished files are removed.
-struct Signals {
-    scan: Arc<Mutex<Option<ScanHandle>>>,
-}
-
-impl Signals {
-    fn catch() -> Self {
-        let scan = Arc::new(Mutex::new(None::<ScanHandle>));
-        let shared = scan.clone();
-        // This fails only in a process that has a handler already.
-        let _ = ctrlc::set_handler(move || match shared.lock().unwrap_or_else(PoisonError::into_inner).take() {
-            Some(scan) => scan.cancel(),
-            None => {
-                remove_partial_files();
-                std::process::exit(INTERRUPTED.into())
-            }
-        });
-        Self { scan }
-    }
-
-    fn open(&self, builder: ScanBuilder) -> Outcome<Scan> {
-        let scan = builder.open()?;
-        *self.scan.lock().unwrap_or_else(PoisonError::into_inner) = Some(scan.handle());
-        Ok(scan)
-    }
 }
 
 /// Shows progress on standard error, if that is a terminal, until the bar is finished.
@@ -98,7 +74,8 @@ fn progress_bar(scan: ScanHandle) -> ProgressBar {
 fn summary(stats: &Stats, output: &Path, elapsed: Duration) -> String {
     let count = |count: u64, what: &str| format!("{} {what}{}", HumanCount(count), if count == 1 { "" } else { "s" });
     let (rows, size, seconds) = (count(stats.rows, "row"), DecimalBytes(stats.output_bytes), elapsed.as_secs_f64());
-    let mut line = format!("wrote {rows} to {} ({size}) in {seconds:.2} s on {}", output.display(), stats.device);
+    let name = if is_standard_output(output) { "standard output".into() } else { printable(&output.to_string_lossy()) };
+    let mut line = format!("wrote {rows} to {name} ({size}) in {seconds:.2} s on {}", stats.device);
     for (number, what) in [(stats.bad_rows, "bad row"), (stats.unknown_fields, "unknown field")] {
         if number > 0 {
             line += &format!("; {}", count(number, what));

@@ -9,7 +9,7 @@ use indicatif::BinaryBytes;
 use protolane::options::LEAST_MEMORY_LIMIT;
 use protolane_alloc::LowMemoryMode;
 
-use crate::{BAD_DATA, report};
+use crate::{BAD_DATA, end_now};
 
 const INTERVAL: Duration = Duration::from_millis(2);
 
@@ -23,12 +23,8 @@ pub fn watch_memory(limit: usize) {
         // Memory can grow by a few megabytes between two looks.
         while let Some(bytes) = resident_bytes() {
             if bytes > limit / 16 * 15 {
-                protolane_io::remove_partial_files();
-                report(&format!(
-                    "error: this input needs more memory than the --memory-limit of {}",
-                    BinaryBytes(limit as u64)
-                ));
-                std::process::exit(BAD_DATA.into());
+                let limit = BinaryBytes(limit as u64);
+                end_now(BAD_DATA, &format!("this input needs more memory than the --memory-limit of {limit}"));
             }
             std::thread::sleep(INTERVAL);
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use indicatif::{DecimalBytes, HumanCount};
-use protolane_io::IoError;
+use protolane_io::{IoError, printable};
 use protolane_parquet::inspect::{ColumnReport, FileReport, PageReport, inspect, inspect_rows};
 use protolane_parquet::read::ParquetFile;
 use serde_json::{Value, json};
@@ -87,7 +87,7 @@ fn as_table(report: &FileReport, file: &ParquetFile, range: Option<Range<u64>>) 
     let range = range.map(|rows| format!("sizes of rows {rows:?}; <= marks an upper bound\n")).unwrap_or_default();
     format!(
         "rows: {total}; row groups: {groups}; decode index: {index}; written by: {}\n{range}\n{}",
-        report.created_by,
+        printable(&report.created_by),
         rows.iter().map(line).collect::<String>()
     )
 }
@@ -104,7 +104,7 @@ fn cells(column: &ColumnReport) -> [String; 9] {
     }
     let decoded = |count: u64| format!("{}{}", if column.is_bound { "<= " } else { "" }, HumanCount(count));
     [
-        column.path.clone(),
+        printable(&column.path),
         column.physical_type.clone(),
         encodings.join(","),
         decoded(column.values),

@@ -8,6 +8,7 @@ mod inspect;
 mod options;
 mod reports;
 mod schema;
+mod signals;
 mod timeline;
 
 use std::ffi::OsString;
@@ -17,7 +18,8 @@ use std::panic::UnwindSafe;
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
 use options::with_flag_names;
-use protolane::{ErrorKind, Gpu};
+use protolane::{ErrorKind, Gpu, Stats};
+use protolane_io::printable;
 
 const BAD_DATA: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -28,6 +30,18 @@ const INTERRUPTED: u8 = 130;
 struct Failure {
     status: u8,
     message: String,
+    /// The counts up to then, if the run had begun.
+    stats: Option<Box<Stats>>,
+}
+
+impl Failure {
+    fn new(status: u8, message: &str) -> Self {
+        Self { status, message: printable(message), stats: None }
+    }
+
+    fn usage(message: &str) -> Self {
+        Self::new(BAD_USAGE, message)
+    }
 }
 
 type Outcome<T = ()> = Result<T, Failure>;
@@ -40,16 +54,14 @@ impl From<protolane::Error> for Failure {
             ErrorKind::Internal => BUG,
             _ => BAD_DATA,
         };
-        Self { status, message: with_flag_names(&error.to_string()) }
+        Self { status, message: with_flag_names(&error.to_string()), stats: error.stats().cloned().map(Box::new) }
     }
 }
 
 impl From<protolane_io::IoError> for Failure {
     fn from(error: protolane_io::IoError) -> Self {
-        Self {
-            status: if matches!(error, protolane_io::IoError::Usage(_)) { BAD_USAGE } else { BAD_DATA },
-            message: with_flag_names(&error.to_string()),
-        }
+        let status = if matches!(error, protolane_io::IoError::Usage(_)) { BAD_USAGE } else { BAD_DATA };
+        Self::new(status, &with_flag_names(&error.to_string()))
     }
 }
 
@@ -67,13 +79,19 @@ fn exit_status(work: impl FnOnce() -> Outcome + UnwindSafe) -> u8 {
     let failure = match std::panic::catch_unwind(work) {
         Ok(Ok(())) => return 0,
         Ok(Err(failure)) => failure,
-        Err(_) => Failure {
-            status: BUG,
-            message: "this is a fault in protolane; please run it with RUST_BACKTRACE=1, and report it".into(),
-        },
+        Err(_) => Failure::new(BUG, "this is a fault in protolane; please run it with RUST_BACKTRACE=1, and report it"),
     };
+    reports::record_failure(&failure.message, Some(&failure.stats.unwrap_or_default()));
     report(&format!("error: {}", failure.message));
     failure.status
+}
+
+/// Ends the process from any thread, without waiting for the run.
+fn end_now(status: u8, message: &str) -> ! {
+    reports::record_failure(message, None);
+    protolane_io::remove_partial_files();
+    report(&format!("error: {message}"));
+    std::process::exit(status.into())
 }
 
 fn run(command: Command) -> Outcome {
@@ -103,9 +121,7 @@ fn run(command: Command) -> Outcome {
 /// Writes to standard output, for which a closed pipe is no error.
 fn print(text: &str) -> Outcome {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Failure { status: BAD_DATA, message: error.to_string() })
-        }
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Failure::new(BAD_DATA, &error.to_string())),
         _ => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use protolane::options::{Options, reword};
 use protolane::{DecoderBuilder, ParquetOptions};
 
 use crate::args::{Cat, Convert, Encode, Mapping, Memory, Parquet, Resources, Source};
-use crate::{BAD_USAGE, Failure, Outcome};
+use crate::{Failure, Outcome};
 
 /// A message of the library, with the options that it names spelled as flags.
 pub fn with_flag_names(message: &str) -> String {
@@ -50,6 +50,7 @@ impl Encode {
         options.schema.message = self.message.clone();
         options.output.force = self.force;
         options.output.ignore_extra_columns = self.ignore_extra_columns;
+        options.output.schema_id = self.schema_id;
         options
     }
 }
@@ -93,7 +94,7 @@ impl Mapping {
         self.fill(&mut options);
         match options.read_schema()? {
             Some(schema) => Ok(options.decoder_builder(&schema)),
-            None => Err(Failure { status: BAD_USAGE, message: "--schema is required".into() }),
+            None => Err(Failure::usage("--schema is required")),
         }
     }
 }

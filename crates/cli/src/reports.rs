@@ -1,81 +1,165 @@
 //! What a run leaves beside its rows: warnings, and the files of `--stats` and `--timeline`.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use protolane::Stats;
 use protolane::options::Options;
-use protolane_io::{AtomicFile, IoError, find_inputs, is_inside};
+use protolane::{Schema, Stats};
+use protolane_io::{AtomicFile, Input, IoError, find_inputs, is_inside, is_same_file, remove_abandoned_beside};
+use serde_json::{Value, json};
 use tracing::span::EnteredSpan;
 
 use crate::args::ReportFiles;
 use crate::options::with_flag_names;
 use crate::timeline::Timeline;
-use crate::{Outcome, report};
+use crate::{Failure, Outcome, print, report};
 
-/// The reports of a run in progress. If it fails, none of their files appears.
+/// Where `--stats` go, until they are written by whichever thread ends the run.
+static STATS: Mutex<Option<StatsOutput>> = Mutex::new(None);
+
+struct StatsOutput {
+    started: Instant,
+    /// `None` for standard output.
+    file: Option<(AtomicFile, PathBuf)>,
+}
+
+pub fn is_standard_output(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// The reports of a run in progress. If it fails, there is no timeline, and the stats are left to [`record_failure`].
 pub struct Reports {
     started: Instant,
     /// Spans the whole run in the timeline.
     span: EnteredSpan,
-    stats: Option<(AtomicFile, PathBuf)>,
     timeline: Option<Timeline>,
 }
 
 impl Reports {
-    /// Starts the files before the work, so that a bad path costs nothing. They replace no other file of the run.
-    pub fn start(files: &ReportFiles, inputs: &[PathBuf], output: Option<&Path>, options: &Options) -> Outcome<Self> {
+    /// Starts the files before the work, so that a bad path costs nothing. They replace no other file of the run, and
+    /// so this also reads the schema, whose imports are among those.
+    pub fn start(
+        files: &ReportFiles,
+        inputs: &[PathBuf],
+        output: Option<&Path>,
+        options: &Options,
+    ) -> Outcome<(Self, Option<Schema>)> {
         let started = Instant::now();
-        let mut others: Vec<&Path> = output.into_iter().collect();
-        others.extend(options.scan.rejects.as_deref());
-        others.extend(options.schema.schema.as_deref());
+        let mut taken = inputs.to_vec();
+        // A report may lie in a folder of inputs, as long as it is not one of them.
+        taken.retain(|path| !path.is_dir() && path != Path::new("-"));
+        taken.extend(options.scan.rejects.clone());
+        taken.extend(options.schema.schema.clone());
+        let start_stats = |taken: &[PathBuf]| match &files.stats {
+            Some(path) => start_stats(path, started, taken, output),
+            None => Ok(()),
+        };
 
-        let (mut stats, mut timeline) = (None, None);
-        if let Some(path) = &files.stats {
-            refuse_if_taken("--stats", path, inputs, &others)?;
-            others.push(path);
-            stats = Some((AtomicFile::create(path, true)?, path.clone()));
+        // Until all that the run reads is known, a failure may replace only the stats of an earlier run.
+        if files.stats.as_deref().is_some_and(holds_nothing_but_stats) {
+            start_stats(&taken)?;
         }
+        let schema = options.read_schema()?;
+        taken.extend_from_slice(schema.as_ref().map_or(&[], Schema::files));
+        if files.stats.is_some() || files.timeline.is_some() {
+            taken.extend(find_inputs(inputs)?.iter().map(Input::place));
+        }
+        drop(take_stats());
+        start_stats(&taken)?;
+        for path in files.stats.iter().chain(&files.timeline).filter(|path| !is_standard_output(path)) {
+            remove_abandoned_beside(path, &taken);
+        }
+
+        let mut timeline = None;
         if let Some(path) = &files.timeline {
-            refuse_if_taken("--timeline", path, inputs, &others)?;
+            taken.extend(files.stats.clone().filter(|stats| !is_standard_output(stats)));
+            if let Err(refusal) = refuse_if_taken("--timeline", path, &taken, output) {
+                drop(take_stats());
+                return Err(refusal);
+            }
             timeline = Some(Timeline::start(path)?);
         }
-        Ok(Self { started, span: tracing::info_span!("run").entered(), stats, timeline })
+        Ok((Self { started, span: tracing::info_span!("run").entered(), timeline }, schema))
     }
 
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
-    pub fn finish(self, mut stats: Stats) -> Outcome {
+    pub fn finish(self, stats: Stats) -> Outcome {
         drop(self.span);
-        for warning in &mut stats.warnings {
-            *warning = with_flag_names(warning);
-            report(&format!("warning: {warning}"));
-        }
-        if let Some((mut file, path)) = self.stats {
-            let document = stats.to_json(self.started.elapsed());
-            writeln!(file, "{document:#}").map_err(|error| IoError::file(path.display(), error))?;
-            file.commit()?;
+        for warning in &stats.warnings {
+            report(&format!("warning: {}", with_flag_names(warning)));
         }
         if let Some(timeline) = self.timeline {
-            timeline.finish()?;
+            timeline.finish().map_err(|failure| Failure { stats: Some(Box::new(stats.clone())), ..failure })?;
         }
+        match take_stats() {
+            Some(output) => output.write(as_json(&stats, self.started), AtomicFile::commit),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Writes the stats of a run that has failed, if any were asked for. Without `counts` they have only the error.
+pub fn record_failure(message: &str, counts: Option<&Stats>) {
+    let Some(output) = take_stats() else { return };
+    let mut document = counts.map_or(json!({}), |counts| as_json(counts, output.started));
+    document["error"] = message.into();
+    if let Err(failure) = output.write(document, AtomicFile::commit_unsynced) {
+        report(&format!("warning: the stats were not written: {}", failure.message));
+    }
+}
+
+fn take_stats() -> Option<StatsOutput> {
+    STATS.lock().unwrap_or_else(PoisonError::into_inner).take()
+}
+
+fn start_stats(path: &Path, started: Instant, taken: &[PathBuf], output: Option<&Path>) -> Outcome {
+    let mut file = None;
+    if !is_standard_output(path) {
+        refuse_if_taken("--stats", path, taken, output)?;
+        file = Some((AtomicFile::create(path, true)?, path.to_owned()));
+    }
+    *STATS.lock().unwrap_or_else(PoisonError::into_inner) = Some(StatsOutput { started, file });
+    Ok(())
+}
+
+fn holds_nothing_but_stats(path: &Path) -> bool {
+    const LARGEST: u64 = 1 << 20;
+    if is_standard_output(path) || !path.exists() {
+        return true;
+    }
+    let Some(Ok(file)) = path.is_file().then(|| std::fs::File::open(path)) else { return false };
+    let document: Value = serde_json::from_reader(std::io::BufReader::new(file.take(LARGEST))).unwrap_or_default();
+    document.get("bad_rows").is_some() || document.as_object().is_some_and(|keys| keys.keys().eq(["error"]))
+}
+
+fn as_json(stats: &Stats, started: Instant) -> Value {
+    let mut stats = stats.clone();
+    for warning in &mut stats.warnings {
+        *warning = with_flag_names(warning);
+    }
+    stats.to_json(started.elapsed())
+}
+
+impl StatsOutput {
+    fn write(self, document: Value, commit: fn(AtomicFile) -> protolane_io::Result<u64>) -> Outcome {
+        // On one line, so that it can follow the rows of `cat`.
+        let Some((mut file, path)) = self.file else { return print(&format!("{document}\n")) };
+        writeln!(file, "{document:#}").map_err(|error| IoError::file(path.display(), error))?;
+        commit(file)?;
         Ok(())
     }
 }
 
-fn refuse_if_taken(flag: &str, path: &Path, inputs: &[PathBuf], others: &[&Path]) -> Outcome {
-    let inputs = find_inputs(inputs)?;
-    let mut taken = inputs.iter().filter_map(|input| input.path.as_deref()).chain(others.iter().copied());
-    // Of the others, only an output can be a folder.
-    if taken.any(|other| is_inside(path, other)) {
-        return Err(IoError::Usage(format!(
-            "{flag} {} is also an input or another output, or is in one",
-            path.display()
-        ))
-        .into());
+/// Refuses to replace a file of the run or to write in its output.
+fn refuse_if_taken(flag: &str, path: &Path, taken: &[PathBuf], output: Option<&Path>) -> Outcome {
+    if taken.iter().any(|other| is_same_file(path, other)) || output.is_some_and(|output| is_inside(path, output)) {
+        let name = path.display();
+        return Err(Failure::usage(&format!("{flag} {name} is also an input or another output, or is in one")));
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
 use protolane::{Device, OnError};
+use protolane_io::printable;
 use serde_json::{Value, json};
 
 use crate::args::ShowSchema;
@@ -50,7 +51,7 @@ fn name(data_type: &DataType) -> String {
 
 fn as_tree(field: &Field, depth: usize, text: &mut String) {
     let not_null = if field.is_nullable() { "" } else { " not null" };
-    let _ = writeln!(text, "{}{}: {}{not_null}", "  ".repeat(depth), field.name(), name(field.data_type()));
+    let _ = writeln!(text, "{}{}: {}{not_null}", "  ".repeat(depth), printable(field.name()), name(field.data_type()));
     for child in children(field.data_type()) {
         as_tree(child, depth + 1, text);
     }

@@ -24,7 +24,7 @@ impl Timeline {
         let (layer, recording) =
             ChromeLayerBuilder::new().writer(file.clone()).include_args(true).include_locations(false).build();
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))
-            .map_err(|error| Failure { status: BUG, message: format!("the timeline cannot start: {error}") })?;
+            .map_err(|error| Failure::new(BUG, &format!("the timeline cannot start: {error}")))?;
         Ok(Self { recording, file, path: path.to_owned() })
     }
 

@@ -11,6 +11,7 @@ mod header;
 mod json;
 pub mod reference;
 mod rows;
+pub mod shallow;
 mod text;
 mod validate;
 mod wire;

@@ -2,14 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use crate::atomic::{Listed, folder_of, partial_name};
+use crate::partial::{Claim, sync_folder};
+use crate::paths::{folder_of, follow_links};
 use crate::{IoError, Result};
 
 /// Says whether an entry of an existing folder is one of ours, and so may be replaced.
@@ -24,7 +25,7 @@ pub struct AtomicFolder {
     path: PathBuf,
     replace: bool,
     is_ours: IsOurs,
-    _listed: Listed,
+    claim: Claim,
 }
 
 impl AtomicFolder {
@@ -32,7 +33,7 @@ impl AtomicFolder {
     /// the commit.
     pub fn create(name: &Path, replace: bool, is_ours: IsOurs) -> Result<Self> {
         let refuse = |why: &str| Err(IoError::Usage(format!("{} {why}", name.display())));
-        let bare: PathBuf = name.components().collect();
+        let bare = follow_links(name).map_err(|error| IoError::file(name.display(), error))?;
         let path = bare.canonicalize().unwrap_or(bare);
         let old = path.symlink_metadata().ok();
         if let Some(old) = &old {
@@ -47,19 +48,18 @@ impl AtomicFolder {
             }
         }
         check_contents(name, &path, replace, is_ours)?;
-        let permissions = fs::Permissions::from_mode(0o777);
-        let partial = partial_name().permissions(permissions).tempdir_in(folder_of(&path)).map_err(|error| {
+        let made = Claim::new(|builder| {
+            let partial = builder.permissions(fs::Permissions::from_mode(0o777)).tempdir_in(folder_of(&path))?;
+            let (partial_path, handle) = (partial.path().to_owned(), File::open(partial.path())?);
+            Ok((partial, partial_path, handle))
+        });
+        let (partial, claim) = made.map_err(|error| {
             IoError::file(name.display(), format!("cannot write in the folder above it: {}", error.kind()))
         })?;
-        if let Some(old) = old {
-            // Only root may give a folder away, and others only to their own groups.
-            let _ = chown(partial.path(), None, Some(old.gid()));
-            let _ = chown(partial.path(), Some(old.uid()), None);
-            fs::set_permissions(partial.path(), old.permissions())
-                .map_err(|error| IoError::file(name.display(), error))?;
+        if let Some(old) = &old {
+            claim.inherit(old);
         }
-        let _listed = Listed::new(partial.path());
-        Ok(Self { partial, name: name.to_owned(), path, replace, is_ours, _listed })
+        Ok(Self { partial, name: name.to_owned(), path, replace, is_ours, claim })
     }
 
     /// Where its files go meanwhile. Each must be synced before the commit.
@@ -70,12 +70,11 @@ impl AtomicFolder {
     /// Puts the folder in place, and removes the one that it replaces.
     pub fn commit(self) -> Result<()> {
         let failed = |error| IoError::file(self.name.display(), error);
-        let sync = |folder: &Path| File::open(folder)?.sync_all();
-        sync(self.partial.path()).map_err(failed)?;
+        sync_folder(self.partial.path()).map_err(failed)?;
         let is_occupied = check_contents(&self.name, &self.path, self.replace, self.is_ours)?;
         // Afterward the partial folder's name has the old contents or nothing, and is removed.
-        let moved = if is_occupied { self.exchange() } else { fs::rename(self.partial.path(), &self.path) };
-        moved.and_then(|()| sync(folder_of(&self.path))).map_err(failed)
+        let rename = || if is_occupied { self.exchange() } else { fs::rename(self.partial.path(), &self.path) };
+        self.claim.put_in_place(rename).and_then(|()| sync_folder(folder_of(&self.path))).map_err(failed)
     }
 
     fn exchange(&self) -> io::Result<()> {
@@ -83,8 +82,9 @@ impl AtomicFolder {
             Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {}
             outcome => return Ok(outcome?),
         }
-        // This file system cannot exchange names, so for a moment there is no folder.
-        let old = partial_name().tempdir_in(folder_of(&self.path))?;
+        // This file system cannot exchange names, so for a moment there is no folder. If the process dies then, the
+        // old one has a name that no later run removes.
+        let old = tempfile::Builder::new().prefix(".protolane-").suffix(".old").tempdir_in(folder_of(&self.path))?;
         fs::rename(&self.path, old.path())?;
         let moved = fs::rename(self.partial.path(), &self.path);
         if moved.is_err() {

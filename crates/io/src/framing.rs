@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use crate::Head;
+use crate::{ExpectedRecords, Head};
 
 /// How records are laid end to end in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,6 +144,46 @@ pub(crate) fn read_frame(framing: Framing, bytes: &[u8], is_all: bool) -> Result
         }
         _ => None,
     })
+}
+
+/// Whether some first bytes are what was expected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    /// They are, whatever follows.
+    Yes,
+    /// They are not, whatever follows.
+    No,
+    /// It takes more bytes to tell.
+    Unknown,
+}
+
+/// Whether `bytes` start with `count` valid records or, if they are a whole input, are fewer than that and nothing else.
+pub fn first_records_fit(expected: ExpectedRecords, bytes: &[u8], is_whole: bool, count: usize) -> Fit {
+    let unfinished = if is_whole { Fit::No } else { Fit::Unknown };
+    let mut rest = bytes;
+    for _ in 0..count {
+        let frame = match read_frame(expected.framing, rest, is_whole) {
+            Ok(Some(frame)) => frame,
+            Ok(None) => return unfinished,
+            Err(_) => return Fit::No,
+        };
+        // The checksum of its length is proof enough.
+        if expected.framing == Framing::TfRecord {
+            return Fit::Yes;
+        }
+        if frame.length > rest.len() as u64 || frame.extent().1 > rest.len() {
+            return unfinished;
+        }
+        let (record, size) = frame.extent();
+        if !frame.is_compressed && !(expected.is_message)(&rest[record]) {
+            return Fit::No;
+        }
+        rest = &rest[size..];
+        if rest.is_empty() && is_whole {
+            break;
+        }
+    }
+    Fit::Yes
 }
 
 /// The framing under which the first bytes of an input are whole frames of records that `is_message` accepts.

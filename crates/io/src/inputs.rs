@@ -1,8 +1,11 @@
 //! From the paths that a user gives to a list of files.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use crate::{IoError, Result};
+use crate::engines::{Commits, is_marker};
+use crate::paths::folder_of;
+use crate::{Framing, IoError, Result};
 
 /// One file to read.
 #[derive(Clone, Debug)]
@@ -19,6 +22,20 @@ impl Input {
         self.path.as_ref().map_or("<stdin>".into(), |path| path.display().to_string())
     }
 
+    /// A path to what is read, which for standard input leads to the file that it was redirected from.
+    pub fn place(&self) -> PathBuf {
+        self.path.clone().unwrap_or_else(|| "/dev/stdin".into())
+    }
+
+    /// The framing that its name suggests.
+    pub fn default_framing(&self) -> Framing {
+        if self.has_extension("tfrecord") || self.has_extension("tfrecords") {
+            Framing::TfRecord
+        } else {
+            Framing::Delimited
+        }
+    }
+
     /// Whether the file's name has this extension, at its end or before that of a compression.
     pub fn has_extension(&self, wanted: &str) -> bool {
         let name = self.path.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy().to_lowercase();
@@ -29,60 +46,81 @@ impl Input {
 }
 
 /// Expands folders and globs, each in order of name. `-` is standard input.
+///
+/// A file that is named is always read. One that is found is read unless it is hidden, is a marker, or was not committed.
 pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
-    let mut inputs = Vec::new();
+    let mut listing = Listing::default();
     for path in paths {
         let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
         if path == Path::new("-") {
-            inputs.push(Input { path: None, size: None });
+            listing.inputs.push(Input { path: None, size: None });
         } else if let Some(pattern) = pattern {
-            let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-            let matches =
-                glob::glob_with(pattern, options).map_err(|error| IoError::Usage(format!("{pattern}: {error}")))?;
-            let mut matches =
-                matches.collect::<std::result::Result<Vec<_>, _>>().map_err(|error| IoError::file(pattern, error))?;
-            if matches.is_empty() {
-                return Err(IoError::file(pattern, "no file matches"));
-            }
-            // `**` matches a folder and also what is in it.
-            matches.sort();
-            matches.dedup_by(|inner, outer| inner.starts_with(outer));
-            for path in matches.iter().filter(|path| !is_marker(path)) {
-                add(path, &mut Vec::new(), &mut inputs)?;
-            }
+            listing.add_matches(pattern)?;
         } else {
-            add(path, &mut Vec::new(), &mut inputs)?;
+            listing.add(path)?;
         }
     }
-    Ok(inputs)
+    Ok(listing.inputs)
 }
 
-/// `above` holds the folders being listed, so that a link back to one of them is not followed.
-fn add(path: &Path, above: &mut Vec<PathBuf>, inputs: &mut Vec<Input>) -> Result<()> {
-    let failed = |error| IoError::file(path.display(), error);
-    let metadata = path.metadata().map_err(failed)?;
-    if !metadata.is_dir() {
-        inputs.push(Input { path: Some(path.to_owned()), size: metadata.is_file().then_some(metadata.len()) });
-        return Ok(());
-    }
-    let real_path = path.canonicalize().map_err(failed)?;
-    if above.contains(&real_path) {
-        return Ok(());
-    }
-    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut entries: Vec<PathBuf> = entries.map_err(failed)?;
-    entries.sort();
-    above.push(real_path);
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    for entry in entries.iter().filter(|entry| !is_marker(entry) && !is_hidden(entry)) {
-        add(entry, above, inputs)?;
-    }
-    above.pop();
-    Ok(())
+#[derive(Default)]
+struct Listing {
+    inputs: Vec<Input>,
+    /// The folders being listed, so that a link back to one of them is not followed.
+    above: Vec<PathBuf>,
+    commits: Commits,
 }
 
-/// Whether it is something that Hadoop or Spark leaves beside the data.
-fn is_marker(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    matches!(&*name, "_SUCCESS" | "_metadata" | "_common_metadata" | "_temporary") || name.ends_with(".crc")
+impl Listing {
+    fn add_matches(&mut self, pattern: &str) -> Result<()> {
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches =
+            glob::glob_with(pattern, options).map_err(|error| IoError::Usage(format!("{pattern}: {error}")))?;
+        let mut matches =
+            matches.collect::<std::result::Result<Vec<_>, _>>().map_err(|error| IoError::file(pattern, error))?;
+        if matches.is_empty() {
+            return Err(IoError::file(pattern, "no file matches"));
+        }
+        // `**` matches a folder and also what is in it.
+        matches.sort();
+        matches.dedup_by(|inner, outer| inner.starts_with(outer));
+        let is_spelled_out = |name: &OsStr| Path::new(pattern).iter().any(|part| part == name);
+        for path in &matches {
+            if !path.iter().any(|name| is_marker(name) && !is_spelled_out(name)) {
+                // A match may be a table's own log.
+                self.commits.check_folder(folder_of(path))?;
+                self.add_found(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_found(&mut self, path: &Path) -> Result<()> {
+        if path.is_dir() || self.commits.has_committed(path)? { self.add(path) } else { Ok(()) }
+    }
+
+    fn add(&mut self, path: &Path) -> Result<()> {
+        let failed = |error| IoError::file(path.display(), error);
+        let metadata = path.metadata().map_err(failed)?;
+        if !metadata.is_dir() {
+            self.inputs.push(Input { path: Some(path.to_owned()), size: metadata.is_file().then_some(metadata.len()) });
+            return Ok(());
+        }
+        let real_path = path.canonicalize().map_err(failed)?;
+        if self.above.contains(&real_path) {
+            return Ok(());
+        }
+        self.commits.check_folder(path)?;
+        let names = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+        let mut names: Vec<OsString> = names.map_err(failed)?;
+        names.sort();
+        self.above.push(real_path);
+        for name in names {
+            if !is_marker(&name) && !name.as_encoded_bytes().starts_with(b".") {
+                self.add_found(&path.join(name))?;
+            }
+        }
+        self.above.pop();
+        Ok(())
+    }
 }

@@ -3,27 +3,38 @@
 
 mod atomic;
 mod blocks;
+mod compress;
+mod detect;
+mod engines;
 mod folder;
 mod framing;
 mod handoff;
 mod inputs;
 mod json;
+mod partial;
+mod paths;
 mod pipe;
 mod provenance;
 mod records;
 pub mod stream;
+mod text;
 
-pub use atomic::{AtomicFile, is_inside, is_same_file, remove_partial_files};
+pub use atomic::AtomicFile;
 pub use blocks::{BlockMemory, Blocks, HeapBlocks};
+pub use compress::Compressor;
+pub use detect::ExpectedRecords;
 pub use folder::AtomicFolder;
-pub use framing::{Framing, fitting_framing, write_record};
+pub use framing::{Fit, Framing, first_records_fit, fitting_framing, write_record};
 pub use handoff::Signal;
 pub use inputs::{Input, find_inputs};
 pub use json::write_json_lines;
+pub use partial::{remove_abandoned_beside, remove_partial_files};
+pub use paths::{is_inside, is_same_file};
 pub use pipe::StopFlag;
 pub use provenance::{Origin, Provenance};
 pub use records::{Limits, ReadSettings, RecordReader, RecordSplit, RecordSplits, Records};
 pub use stream::{Head, Progress};
+pub use text::{printable, printable_lines};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 

@@ -4,18 +4,22 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
+use crate::detect::{self, Storage};
 use crate::pipe::{Patient, Pipe};
-use crate::{Framing, Input, IoError, Result, StopFlag};
+use crate::{ExpectedRecords, Framing, Input, IoError, Result, StopFlag};
 
-const HEAD_BYTES: usize = 64 << 10;
-/// A pipe may be slow to fill a whole head. This much tells any format.
-const PIPE_HEAD_BYTES: usize = 8;
+pub(crate) const HEAD_BYTES: usize = 64 << 10;
+/// A pipe may be slow to fill a whole head. This much tells the format of any table.
+const TABLE_HEAD_BYTES: usize = 8;
+/// How long the first rows of a pipe are held back when they may be misread.
+const DOUBT_INTERVAL: Duration = Duration::from_millis(400);
 
 pub(crate) type Bytes = Box<dyn Read + Send>;
 
 /// An input's name and first bytes, from which a better framing can be guessed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Head {
     /// How messages refer to the input.
     pub name: Arc<str>,
@@ -25,6 +29,19 @@ pub struct Head {
     pub is_whole: bool,
     /// The framing that it is read with, unless it is a table.
     pub framing: Option<Framing>,
+}
+
+impl Head {
+    /// Whether it has all the bytes that it would have from a file. That of a pipe may have fewer.
+    pub fn is_complete(&self) -> bool {
+        self.is_whole || self.bytes.len() == HEAD_BYTES
+    }
+
+    /// Adds what it lacks of `more`, which starts at this offset in the input.
+    pub(crate) fn extend(&mut self, offset: usize, more: &[u8], is_end: bool) {
+        self.bytes.extend(more.iter().skip(self.bytes.len() - offset).take(HEAD_BYTES - self.bytes.len()));
+        self.is_whole = is_end && self.bytes.len() < HEAD_BYTES;
+    }
 }
 
 /// A shared count of the stored bytes that have been read.
@@ -124,10 +141,10 @@ impl Opened {
     }
 }
 
-/// Reads the head of an input, and tells its compression from that. `framing` is `None` for a table.
+/// Reads the head of an input, and tells its compression from that. `records` is `None` for a table.
 pub fn open(
     input: &Input,
-    framing: Option<Framing>,
+    records: Option<ExpectedRecords>,
     memory: Option<usize>,
     progress: &Progress,
     stop: &StopFlag,
@@ -137,39 +154,35 @@ pub fn open(
         (Some(path), Some(_)) => Box::new(Counted(File::open(path).map_err(failed)?, progress.clone())),
         (path, _) => Box::new(Counted(Pipe::open(path.as_deref()).map_err(failed)?, progress.clone())),
     };
-    let is_enough = |first: &[u8], has_paused: bool| match input.size {
-        Some(_) => first.len() == HEAD_BYTES,
-        None => first.len() >= PIPE_HEAD_BYTES || has_paused && is_plainly_records(first, framing),
-    };
-    let (mut first, mut is_whole, mut bytes) = read_ahead(stored, is_enough, stop);
-    // Records can start with a magic number by chance. Then they do not go on as compressed data does.
     let is_named_so = ["gz", "gzip", "zst", "zstd"].iter().any(|extension| input.has_extension(extension));
-    let starts_well = |codec: &Codec| match codec.reader(&first[..], None).and_then(|mut trial| trial.read(&mut [0])) {
-        Ok(_) => true,
-        Err(error) => error.kind() == ErrorKind::UnexpectedEof,
+    let storage = |first: &[u8], is_whole: bool| match Codec::by_magic(first) {
+        Some(codec) if is_named_so => Some(Storage::Compressed(codec)),
+        _ => detect::storage(first, is_whole, records),
     };
-    let codec = Codec::by_magic(&first).filter(|codec| is_named_so || starts_well(codec));
+    let is_pipe = input.size.is_none();
+    let (mut first, mut is_whole, mut bytes) =
+        read_ahead(stored, |first, _| is_pipe && storage(first, false).is_some(), stop);
     let window_bytes = crate::records::zstd_window_bytes(&first);
-    if let Some(codec) = codec {
-        (first, is_whole, bytes) = read_ahead(codec.reader(bytes, memory).map_err(failed)?, is_enough, stop);
+    let mut codec = None;
+    if let Some(Storage::Compressed(found)) = storage(&first, is_whole) {
+        (codec, bytes) = (Some(found), found.reader(bytes, memory).map_err(failed)?);
+    }
+
+    let (framing, started) = (records.map(|records| records.framing), Instant::now());
+    let is_enough = |first: &[u8], has_paused: bool| match (framing, first) {
+        (None, _) => first.len() >= TABLE_HEAD_BYTES,
+        // This may be the start of a big-endian length.
+        (Some(Framing::Delimited), [0, ..]) => started.elapsed() > DOUBT_INTERVAL,
+        _ => first.len() >= TABLE_HEAD_BYTES || has_paused && !first.is_empty(),
+    };
+    if codec.is_some() || is_pipe && !is_whole {
+        (first, is_whole, bytes) = read_ahead(bytes, |first, has_paused| is_pipe && is_enough(first, has_paused), stop);
     }
     let head = Arc::new(Head { name: input.name().into(), bytes: first, is_whole, framing });
     Ok(Opened { head, bytes, codec, window_bytes })
 }
 
-/// Whether no more bytes are needed to tell these from a compressed file, a table, or big-endian lengths that are taken
-/// for varints.
-fn is_plainly_records(first: &[u8], framing: Option<Framing>) -> bool {
-    const OTHER_STARTS: [&[u8]; 5] = [b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"PAR1", b"ARROW1", &[0xff; 4]];
-    if framing.is_none() || framing == Some(Framing::Delimited) && first.first() == Some(&0) {
-        return false;
-    }
-    let could_start = |first: &[u8], start: &[u8]| first.iter().zip(start).all(|(own, other)| own == other);
-    let could_be_skippable_frame = matches!(first, [0x50..=0x5f, rest @ ..] if could_start(rest, b"\x2a\x4d\x18"));
-    !could_be_skippable_frame && !OTHER_STARTS.iter().any(|start| could_start(first, start))
-}
-
-/// The first bytes, whether they are all, and the stream from its start.
+/// The first bytes, whether they are all, and the stream from its start. `is_enough` may settle for less than a head.
 fn read_ahead(mut stream: Bytes, is_enough: impl Fn(&[u8], bool) -> bool, stop: &StopFlag) -> (Vec<u8>, bool, Bytes) {
     let (mut first, mut filled) = (vec![0; HEAD_BYTES], 0);
     let (rest, is_whole): (Bytes, bool) = loop {
@@ -181,7 +194,7 @@ fn read_ahead(mut stream: Bytes, is_enough: impl Fn(&[u8], bool) -> bool, stop: 
             Err(error) if error.kind() == ErrorKind::WouldBlock => has_paused = true,
             Err(error) => break (Box::new(Failed(Some(error))), false),
         }
-        if is_enough(&first[..filled], has_paused) || has_paused && stop.is_raised() {
+        if filled == HEAD_BYTES || is_enough(&first[..filled], has_paused) || has_paused && stop.is_raised() {
             break (stream, false);
         }
     };

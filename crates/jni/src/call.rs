@@ -17,7 +17,7 @@ pub type Outcome<T> = Result<T, Failure>;
 
 impl Failure {
     pub fn usage(message: impl ToString) -> Self {
-        Self { is_usage: true, message: message.to_string(), bad_row: None }
+        Self { is_usage: true, message: protolane_io::printable(&message.to_string()), bad_row: None }
     }
 
     pub fn other(message: impl ToString) -> Self {

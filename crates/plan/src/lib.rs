@@ -5,6 +5,7 @@
 
 mod budget;
 mod columns;
+mod envelope;
 mod error;
 mod expand;
 mod options;

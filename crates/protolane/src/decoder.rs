@@ -250,6 +250,10 @@ impl Decoder {
         self.0.options.device
     }
 
+    pub(crate) fn schema(&self) -> &Schema {
+        &self.0.options.schema
+    }
+
     pub(crate) fn may_leave_gpu(&self) -> bool {
         self.device() == Device::Auto
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::{Array, LargeBinaryArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use protolane_codegen::{Backend, Settings};
@@ -18,6 +19,7 @@ pub struct EncoderBuilder {
     message: Option<String>,
     ignores_extra_columns: bool,
     engine: Engine,
+    schema_id: Option<u32>,
 }
 
 impl EncoderBuilder {
@@ -30,6 +32,12 @@ impl EncoderBuilder {
     /// Whether a column that is not a field is left out. By default it is an error.
     pub fn ignore_extra_columns(mut self, ignore: bool) -> Self {
         self.ignores_extra_columns = ignore;
+        self
+    }
+
+    /// Puts each message in a Confluent envelope, with this id and the message's indexes as the schema declares them.
+    pub fn schema_id(mut self, id: u32) -> Self {
+        self.schema_id = Some(id);
         self
     }
 
@@ -46,8 +54,13 @@ impl EncoderBuilder {
             Engine::Compiled => Backend::Native,
             _ => Backend::Best,
         };
+        let header = match self.schema_id {
+            Some(id) => self.schema.0.confluent_header(self.message.as_deref(), id).public()?,
+            None => Vec::new(),
+        };
         let plan = Plan::without_columns(&self.schema.0, self.message).public()?;
-        Ok(Encoder(Arc::new(protolane_encode::Encoder::new(plan, self.ignores_extra_columns, Settings::new(backend)))))
+        let messages = protolane_encode::Encoder::new(plan, self.ignores_extra_columns, Settings::new(backend));
+        Ok(Encoder { messages: Arc::new(messages), header: header.into(), schema: self.schema })
     }
 }
 
@@ -65,23 +78,45 @@ impl EncoderBuilder {
 /// # Ok::<(), protolane::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Encoder(Arc<protolane_encode::Encoder>);
+pub struct Encoder {
+    messages: Arc<protolane_encode::Encoder>,
+    /// What precedes each message.
+    header: Arc<[u8]>,
+    pub(crate) schema: Schema,
+}
 
 impl Encoder {
     /// Starts choosing the options of an encoder for one of `schema`'s messages.
     pub fn builder(schema: &Schema) -> EncoderBuilder {
-        EncoderBuilder { schema: schema.clone(), message: None, ignores_extra_columns: false, engine: Engine::Auto }
+        EncoderBuilder {
+            schema: schema.clone(),
+            message: None,
+            ignores_extra_columns: false,
+            engine: Engine::Auto,
+            schema_id: None,
+        }
     }
 
     /// A serialized message for each row. The first value that does not fit is an error, whose
     /// [`bad_row`](crate::Error::bad_row) has its row and path. Work runs on the current `rayon` pool.
     pub fn encode(&self, batch: &RecordBatch) -> Result<LargeBinaryArray> {
-        self.0.encode(batch).public()
+        let messages = self.messages.encode(batch).public()?;
+        if self.header.is_empty() {
+            return Ok(messages);
+        }
+        let bytes = messages.values().len() + messages.len() * self.header.len();
+        let (mut rows, mut row) = (LargeBinaryBuilder::with_capacity(messages.len(), bytes), self.header.to_vec());
+        for message in messages.iter().flatten() {
+            row.truncate(self.header.len());
+            row.extend_from_slice(message);
+            rows.append_value(&row);
+        }
+        Ok(rows.finish())
     }
 
     /// What has encoded so far: [`Engine::Compiled`] once native code has.
     pub fn engine(&self) -> Engine {
-        if self.0.is_native() { Engine::Compiled } else { Engine::Table }
+        if self.messages.is_native() { Engine::Compiled } else { Engine::Table }
     }
 }
 

@@ -8,9 +8,11 @@ use protolane_codegen::CodegenError;
 use protolane_cuda::DeviceError;
 use protolane_decode::{DecodeError, Fault};
 use protolane_encode::EncodeError;
-use protolane_io::IoError;
+use protolane_io::{IoError, printable, printable_lines};
 use protolane_parquet::WriteError;
 use protolane_plan::PlanError;
+
+use crate::Stats;
 
 /// The result of this crate's functions.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -24,6 +26,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     bad_row: Option<Box<BadRow>>,
+    stats: Option<Box<Stats>>,
     /// An error whose own source is this one's. It is never changed, so a panic cannot leave it in a broken state.
     inner: Option<Arc<AssertUnwindSafe<BoxedError>>>,
 }
@@ -71,7 +74,12 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), bad_row: None, inner: None }
+        // Any message may quote data or a file's name. Only those that quote a compiler have several lines.
+        let message = match kind {
+            ErrorKind::Usage | ErrorKind::Data | ErrorKind::Io => printable(&message.to_string()),
+            _ => printable_lines(&message.to_string()),
+        };
+        Self { kind, message, bad_row: None, stats: None, inner: None }
     }
 
     /// Takes the message and the source of an internal crate's error.
@@ -103,9 +111,18 @@ impl Error {
     /// Adds a line that leads to the fix.
     pub(crate) fn with_hint(self, hint: Option<impl fmt::Display>) -> Self {
         match hint {
-            Some(hint) => Self { message: format!("{}\nhint: {hint}", self.message), ..self },
+            Some(hint) => Self { message: format!("{}\nhint: {}", self.message, printable(&hint.to_string())), ..self },
             None => self,
         }
+    }
+
+    pub(crate) fn with_stats(self, stats: Stats) -> Self {
+        Self { stats: Some(Box::new(stats)), ..self }
+    }
+
+    /// If this ended the writing of a scan's rows, the counts up to then.
+    pub fn stats(&self) -> Option<&Stats> {
+        self.stats.as_deref()
     }
 
     /// The broad cause.
@@ -139,7 +156,7 @@ pub struct BadRow {
 
 impl BadRow {
     pub(crate) fn new(row: usize, Fault { offset, path, cause }: Fault) -> Self {
-        Self { file: None, row: row as u64, file_offset: None, offset, path, cause: cause.to_string() }
+        Self { file: None, row: row as u64, file_offset: None, offset, path, cause: printable(&cause.to_string()) }
     }
 }
 
@@ -148,7 +165,8 @@ impl fmt::Display for BadRow {
         let file = self.file.as_ref().map(|file| format!("{file}: ")).unwrap_or_default();
         let frame = self.file_offset.map(|offset| format!(" (at byte {offset} of the file)")).unwrap_or_default();
         let field = if self.path.is_empty() { String::new() } else { format!(", field {}", self.path) };
-        write!(f, "{file}row {}{frame}, byte offset {}{field}: {}", self.row, self.offset, self.cause)
+        let text = format!("{file}row {}{frame}, byte offset {}{field}: {}", self.row, self.offset, self.cause);
+        f.write_str(&printable(&text))
     }
 }
 

@@ -76,8 +76,14 @@ impl Output {
         }
     }
 
-    /// Refuses to replace any of these files, which the run reads or writes.
-    pub(crate) fn refuse_to_replace(&self, taken: &[PathBuf]) -> Result<()> {
+    /// Refuses to replace any of these files, which the run reads or writes, and removes what dead runs left nearby.
+    pub(crate) fn make_way(&self, taken: &[PathBuf]) -> Result<()> {
+        self.refuse_to_replace(taken)?;
+        protolane_io::remove_abandoned_beside(&self.path, taken);
+        Ok(())
+    }
+
+    fn refuse_to_replace(&self, taken: &[PathBuf]) -> Result<()> {
         if !self.is_folder() {
             return refuse_if_taken(&self.path, taken);
         }

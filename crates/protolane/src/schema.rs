@@ -11,7 +11,7 @@ use crate::options::LEAST_MEMORY_LIMIT;
 
 /// Protobuf message types, in proto2, proto3 or editions. Clones are cheap.
 #[derive(Clone, Debug)]
-pub struct Schema(pub(crate) Arc<Pool>);
+pub struct Schema(pub(crate) Arc<Pool>, Arc<[PathBuf]>);
 
 impl Schema {
     /// Starts choosing how a schema is read: with more folders of imports, or within a memory limit.
@@ -44,6 +44,29 @@ impl Schema {
         &self.0.descriptor_set
     }
 
+    /// The files that it was read from, and any others that its imports could name. No output replaces them.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.1
+    }
+
+    /// Notes that it was read from `path`, if from any file, with imports under `includes`.
+    pub(crate) fn with_origin(self, path: Option<&Path>, includes: &[PathBuf]) -> Self {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned());
+        let path = path.map(absolute);
+        let mut folders: Vec<PathBuf> = includes.iter().map(|folder| absolute(folder)).collect();
+        if let Some(path) = &path {
+            folders.extend(path.ancestors().skip(1).map(Path::to_owned));
+        }
+        let mut files = self.1.to_vec();
+        files.extend(path);
+        for name in protolane_decode::shallow::file_names(self.descriptor_set()) {
+            files.extend(folders.iter().map(|folder| folder.join(name)).filter(|file| file.is_file()));
+        }
+        files.sort();
+        files.dedup();
+        Self(self.0, files.into())
+    }
+
     /// Reads a serialized `FileDescriptorSet`, as `protoc --include_imports -o` writes.
     pub fn from_descriptor_set(bytes: &[u8]) -> Result<Self> {
         Self::builder().read_descriptor_set(bytes)
@@ -73,16 +96,17 @@ impl SchemaBuilder {
 
     /// As [`Schema::from_file`].
     pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Schema> {
-        Ok(Schema(Arc::new(self.0.file(path.as_ref()).public()?)))
+        let pool = self.0.file(path.as_ref()).public()?;
+        Ok(Schema(Arc::new(pool), Arc::default()).with_origin(Some(path.as_ref()), &self.0.includes))
     }
 
     /// As [`Schema::from_source`], and the text may also import files under the included folders.
     pub fn read_source(&self, source: &str) -> Result<Schema> {
-        Ok(Schema(Arc::new(self.0.source(source).public()?)))
+        Ok(Schema(Arc::new(self.0.source(source).public()?), Arc::default()).with_origin(None, &self.0.includes))
     }
 
     /// As [`Schema::from_descriptor_set`].
     pub fn read_descriptor_set(&self, bytes: &[u8]) -> Result<Schema> {
-        Ok(Schema(Arc::new(self.0.descriptor_set(bytes).public()?)))
+        Ok(Schema(Arc::new(self.0.descriptor_set(bytes).public()?), Arc::default()))
     }
 }

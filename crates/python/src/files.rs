@@ -7,7 +7,7 @@ use std::time::Instant;
 use arrow_schema::SchemaRef;
 use protolane::{Device, Gpu, ParquetFile, ReadOptions, ReadPlan, ScanHandle};
 use protolane_alloc::LowMemoryMode;
-use protolane_io::AtomicFile;
+use protolane_io::{AtomicFile, remove_abandoned_beside};
 use pyo3::prelude::*;
 
 use crate::capsules::{Batches, import_batch, import_schema};
@@ -158,6 +158,7 @@ impl ParquetWriter {
         }
         let threads = Threads::new(options.resources.threads)?;
         let writer = detached(py, |_| {
+            remove_abandoned_beside(&path, &[]);
             let file = AtomicFile::create(&path, options.output.force)?;
             Ok(protolane::ParquetWriter::new(file, schema, &parquet)?)
         })?;

@@ -5,7 +5,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use protolane::{BadRow, ErrorKind};
-use protolane_io::IoError;
+use protolane_io::{IoError, printable};
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -24,7 +24,7 @@ pub type Outcome<T> = Result<T, Failure>;
 
 impl Failure {
     pub fn usage(message: impl ToString) -> Self {
-        Self::Own("UsageError", message.to_string(), None)
+        Self::Own("UsageError", printable(&message.to_string()), None)
     }
 
     /// Renumbers the row at fault, when this many came before its array.
@@ -55,7 +55,11 @@ impl From<protolane::Error> for Failure {
 
 impl From<IoError> for Failure {
     fn from(error: IoError) -> Self {
-        Self::Own(if matches!(error, IoError::Usage(_)) { "UsageError" } else { "FileError" }, error.to_string(), None)
+        Self::Own(
+            if matches!(error, IoError::Usage(_)) { "UsageError" } else { "FileError" },
+            printable(&error.to_string()),
+            None,
+        )
     }
 }
 

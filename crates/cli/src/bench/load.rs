@@ -26,7 +26,7 @@ pub fn records(args: &Bench) -> Outcome<LargeBinaryArray> {
         chunk.offsets().iter().zip(chunk.sizes()).map(|(&start, &size)| &values[start as usize..][..size as usize])
     });
     if each_record.clone().all(<[u8]>::is_empty) {
-        return Err(Failure { status: BAD_DATA, message: "the input has no bytes to measure".into() });
+        return Err(Failure::new(BAD_DATA, "the input has no bytes to measure"));
     }
     let mut repeated = LargeBinaryBuilder::new();
     for (count, record) in each_record.cycle().enumerate() {
@@ -42,6 +42,7 @@ fn read_enough(args: &Bench) -> Outcome<Vec<ListViewArray>> {
     let settings = ReadSettings {
         framing: args.framing,
         validate: Box::new(|_: &Head| Ok(())),
+        is_message: Box::new(|_: &[u8]| false),
         limits: Limits { record: 1 << 30, memory: None },
         progress: Progress::default(),
         stop: StopFlag::default(),

@@ -15,7 +15,7 @@ use crate::{BAD_DATA, Failure, Outcome};
 
 impl From<WriteError> for Failure {
     fn from(error: WriteError) -> Self {
-        Self { status: BAD_DATA, message: error.to_string() }
+        Self::new(BAD_DATA, &error.to_string())
     }
 }
 

@@ -11,8 +11,15 @@ use crate::harness::decode;
 
 fn chunks(path: &Path) -> Vec<ArrayRef> {
     let (validate, limits) = (Box::new(|_: &Head| Ok(())), Limits { record: 1 << 20, memory: None });
-    let settings =
-        ReadSettings { framing: None, validate, limits, progress: Default::default(), stop: Default::default() };
+    let is_message = Box::new(|_: &[u8]| false);
+    let settings = ReadSettings {
+        framing: None,
+        validate,
+        is_message,
+        limits,
+        progress: Default::default(),
+        stop: Default::default(),
+    };
     let (mut splits, mut chunks) = (RecordSplits::new(find_inputs(&[path.into()]).unwrap(), settings), Vec::new());
     while let Some(mut split) = splits.next_split(1 << 20).unwrap() {
         while let Step::Chunk(records) | Step::Last(records) = split.reader.read(&HeapBlocks::new(0), 1 << 20).unwrap()

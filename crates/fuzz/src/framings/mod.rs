@@ -80,8 +80,11 @@ fn read_chunks(
     limits: Limits,
 ) -> (Vec<Records>, Option<IoError>) {
     let (validate, progress, stop) = (Box::new(|_: &Head| Ok(())), Progress::default(), StopFlag::default());
-    let mut splits =
-        RecordSplits::new(inputs, ReadSettings { framing: Some(framing), validate, limits, progress, stop });
+    let is_message = Box::new(|_: &[u8]| false);
+    let mut splits = RecordSplits::new(
+        inputs,
+        ReadSettings { framing: Some(framing), validate, is_message, limits, progress, stop },
+    );
     let (blocks, mut readers, mut chunks) = (HeapBlocks::new(2), Vec::new(), Vec::new());
     while let Some(split) = splits.next_split(chunk_bytes).unwrap() {
         readers.push((split.reader, None));

@@ -29,7 +29,7 @@ use whole::WholeReader;
 pub(crate) use zstd_frames::window_bytes as zstd_window_bytes;
 
 use crate::stream::{self, Codec, Opened};
-use crate::{Blocks, Framing, Head, Input, IoError, Progress, Provenance, Result, Step, StopFlag};
+use crate::{Blocks, ExpectedRecords, Framing, Head, Input, IoError, Progress, Provenance, Result, Step, StopFlag};
 
 /// Opening a file costs about as much as reading this many bytes.
 const LEAST_FILE_BYTES: u64 = 8 << 10;
@@ -54,8 +54,10 @@ impl Limits {
     }
 }
 
-/// Looks at an input whose framing was not given, and may refuse it.
+/// Looks at an input whose framing was not given, and may refuse it. A pipe's head is shown again as it grows, so one
+/// that is not complete may be refused only if no more bytes could change that.
 type Validate = Box<dyn Fn(&Head) -> Result<()> + Send + Sync>;
+type IsMessage = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
 
 /// How files of records are read.
 pub struct ReadSettings {
@@ -63,6 +65,8 @@ pub struct ReadSettings {
     pub framing: Option<Framing>,
     /// Asked about each input, when there is no `framing`.
     pub validate: Validate,
+    /// Knows a valid record, for an input that starts as compressed data does.
+    pub is_message: IsMessage,
     /// The sizes.
     pub limits: Limits,
     /// Counts what is read.
@@ -73,9 +77,9 @@ pub struct ReadSettings {
 
 impl ReadSettings {
     fn open(&self, input: &Input, progress: &Progress) -> Result<(Opened, Framer)> {
-        let is_tfrecord = input.has_extension("tfrecord") || input.has_extension("tfrecords");
-        let framing = self.framing.unwrap_or(if is_tfrecord { Framing::TfRecord } else { Framing::Delimited });
-        let opened = stream::open(input, Some(framing), self.limits.memory, progress, &self.stop)?;
+        let framing = self.framing.unwrap_or(input.default_framing());
+        let expected = ExpectedRecords { framing, is_message: &*self.is_message };
+        let opened = stream::open(input, Some(expected), self.limits.memory, progress, &self.stop)?;
         if self.framing.is_none() {
             (self.validate)(&opened.head)?;
         }

@@ -7,7 +7,7 @@ use super::fill::{Block, RegionEnd};
 use super::framer::{Framer, StreamFacts};
 use super::ready::{Found, Ready};
 use crate::stream::Opened;
-use crate::{Blocks, Input, ReadSettings, RecordReader, Records, Result, Step};
+use crate::{Blocks, Head, Input, ReadSettings, RecordReader, Records, Result, Step};
 
 pub struct WholeReader {
     inputs: VecDeque<Input>,
@@ -22,6 +22,8 @@ struct OpenInput {
     is_pipe: bool,
     /// How many bytes it has given.
     given: u64,
+    /// The head of a pipe, for as long as it has to be validated again.
+    growing_head: Option<Head>,
 }
 
 impl WholeReader {
@@ -39,7 +41,9 @@ impl WholeReader {
         }
         let Some(input) = self.inputs.pop_front() else { return Ok(None) };
         let (opened, framer) = self.settings.open(&input, &self.settings.progress)?;
-        Ok(Some(OpenInput { opened, framer, is_pipe: input.size.is_none(), given: 0 }))
+        let is_in_doubt = self.settings.framing.is_none() && !opened.head.is_complete();
+        let growing_head = is_in_doubt.then(|| Head::clone(&opened.head));
+        Ok(Some(OpenInput { opened, framer, is_pipe: input.size.is_none(), given: 0, growing_head }))
     }
 
     fn fill(&mut self, block: &mut Block, found: &mut Found) -> Result<()> {
@@ -47,6 +51,12 @@ impl WholeReader {
         while let Some(mut input) = self.next_input()? {
             let region = block.fill(&mut input.opened.bytes, input.is_pipe, input.framer.framing, longest);
             let has_more = matches!(region.end, RegionEnd::More);
+            if let Some(mut head) = input.growing_head.take() {
+                let is_end = matches!(region.end, RegionEnd::EndOfStream);
+                head.extend(input.given as usize, &block.bytes()[region.bytes.clone()], is_end);
+                (self.settings.validate)(&head)?;
+                input.growing_head = Some(head).filter(|head| !head.is_complete());
+            }
             input.given += region.bytes.len() as u64;
             let stream = StreamFacts { is_compressed: input.opened.is_compressed(), ends_input: true };
             input.framer.frame(block, region, stream, found, &mut self.ready)?;

@@ -56,6 +56,7 @@ impl Options {
     pub fn encoder_builder(&self, schema: &Schema) -> EncoderBuilder {
         let mut builder = Encoder::builder(schema).ignore_extra_columns(self.output.ignore_extra_columns);
         pass_on!(self.schema => builder: message);
+        pass_on!(self.output => builder: schema_id);
         pass_on!(self.resources => builder: engine);
         builder
     }
@@ -70,6 +71,8 @@ impl Options {
         pass_on!(self.scan => builder: framing, column, nest, max_message_size, rejects, limit);
         pass_on!(self.resources => builder: device, threads, memory_limit);
         if let Some(schema) = schema {
+            // A schema that has come as a descriptor set does not know its files.
+            let schema = &schema.clone().with_origin(self.schema.schema.as_deref(), &self.schema.include);
             // The scan has the threads, so its decoder needs no pool.
             builder = builder.decoder(self.decoder_without_threads(schema).build()?);
         }

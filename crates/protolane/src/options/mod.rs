@@ -158,6 +158,9 @@ pub struct OutputOptions {
     pub page_rows: Option<usize>,
     /// Whether an encoder leaves out columns that are not fields.
     pub ignore_extra_columns: bool,
+    /// The id in the Confluent envelope that an encoder then writes.
+    #[serde(deserialize_with = "as_text::deserialize")]
+    pub schema_id: Option<u32>,
 }
 
 /// What the work may use.

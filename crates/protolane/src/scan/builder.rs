@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_schema::Schema;
-use protolane_io::{Framing, Progress, StopFlag, find_inputs};
+use protolane_io::{Framing, Input, Progress, StopFlag, find_inputs, remove_abandoned_beside};
 use protolane_pipeline::Totals;
 
 use super::layout::Layout;
@@ -143,10 +143,14 @@ impl ScanBuilder {
         let files = find_inputs(&self.inputs).public()?;
         let total_bytes = files.iter().map(|input| input.size).sum::<Option<u64>>();
         let known_bytes = files.iter().filter_map(|input| input.size).sum();
-        let mut taken: Vec<PathBuf> = files.iter().filter_map(|input| input.path.clone()).collect();
+        let mut taken: Vec<PathBuf> = files.iter().map(Input::place).collect();
+        if let Some(decoder) = &decoder {
+            taken.extend_from_slice(decoder.schema().files());
+        }
         let mut tally = Tally::default();
         if let Some(path) = &self.rejects {
             refuse_if_taken(path, &taken)?;
+            remove_abandoned_beside(path, &taken);
             taken.push(path.clone());
             tally = Tally::with_rejects(path, self.replace_rejects)?;
         }

@@ -13,12 +13,13 @@ use arrow_select::nullif::nullif;
 use protolane_cuda::{DeviceArray, DeviceError};
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
 use protolane_decode::{DecodeError, HostRows};
-use protolane_io::Provenance;
+use protolane_io::{Framing, Provenance};
 use protolane_parquet::Column;
 use protolane_pipeline::{Chunk, Decoded, Failure, Footprint, Lane, Reservation, Schemas, Table, lock};
 use tracing::info_span;
 
 use super::bad_rows::Rejected;
+use super::hints;
 use super::tally::{Tally, spell_reject};
 use crate::batches::{Columns, FEWEST_GPU_ROWS};
 use crate::error::{IntoError, Public};
@@ -259,6 +260,12 @@ impl Schemas for FixedSchema {
             array = nullif(&array, &BooleanArray::new(marks(all.clone(), chunk.provenance.damaged_in(all)), None))
                 .public()?;
             original = Some(std::mem::replace(&mut rows, HostRows::new(&array).public()?));
+        }
+        for origin in chunk.provenance.origins.iter().filter(|origin| origin.head.framing == Some(Framing::Single)) {
+            let message = rows.get(origin.index).unwrap_or_default();
+            if let Some(warning) = hints::for_merged_messages(&self.decoder, &origin.head, message) {
+                self.tally.add_merged_messages(&warning);
+            }
         }
         let kept_bytes = Column::bytes_of(&chunk.kept);
 

@@ -129,8 +129,11 @@ fn source(
         Inputs::Records(inputs, framing, decoder) => {
             let own = decoder.clone();
             let validate = Box::new(move |head: &_| hints::validate_framing(&own, head));
+            let own = decoder.clone();
+            let is_message = Box::new(move |row: &[u8]| own.explain(row).is_none());
             let (limits, progress) = (resources.read_limits(), handle.progress.clone());
-            let splits = RecordSplits::new(inputs, ReadSettings { framing, validate, limits, progress, stop });
+            let splits =
+                RecordSplits::new(inputs, ReadSettings { framing, validate, is_message, limits, progress, stop });
             let heap = HeapBlocks::new(2 * resources.cores);
             Box::new(RecordSource::new(splits, decoder, heap, resources.pinned_bytes(chunk_bytes)))
         }

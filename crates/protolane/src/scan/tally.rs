@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use base64::Engine;
-use protolane_io::{AtomicFile, IoError};
+use protolane_io::{AtomicFile, IoError, printable};
 use protolane_pipeline::lock;
 use serde_json::json;
 
@@ -27,6 +27,8 @@ struct Counts {
     first_bad_row: Option<String>,
     /// The first Parquet input whose decode index is there but cannot be used.
     unusable_index: Option<(String, IndexState)>,
+    /// The warning about a file that seems to be several messages.
+    merged_messages: Option<String>,
 }
 
 /// Appends a line for the file of rejects.
@@ -74,6 +76,14 @@ impl Tally {
         stats.host_rows += batch.host_rows;
     }
 
+    /// Chunks come here in any order, so the warning that is kept is that of the first file by name.
+    pub fn add_merged_messages(&self, warning: &str) {
+        let (kept, warning) = (&mut lock(&self.counts).merged_messages, printable(warning));
+        if kept.as_ref().is_none_or(|kept| warning < *kept) {
+            *kept = Some(warning);
+        }
+    }
+
     pub fn has_first_bad_row(&self) -> bool {
         lock(&self.counts).first_bad_row.is_some()
     }
@@ -97,7 +107,9 @@ impl Tally {
     /// The counts and their warnings.
     pub fn stats(&self) -> Stats {
         let counts = lock(&self.counts);
-        let warnings = hints::warnings(&counts.stats, counts.first_bad_row.as_deref(), counts.unusable_index.as_ref());
+        let mut warnings =
+            hints::warnings(&counts.stats, counts.first_bad_row.as_deref(), counts.unusable_index.as_ref());
+        warnings.extend(counts.merged_messages.clone());
         Stats { warnings, ..counts.stats.clone() }
     }
 }

@@ -21,8 +21,12 @@ use crate::{Device, Error, ErrorKind, Output, ParquetOptions, Result, Stats};
 impl Scan {
     /// Writes all rows to a file or a folder, which appears under its name only when it is complete.
     pub fn write_to(mut self, output: &Output) -> Result<Stats> {
+        self.write_output(output).map_err(|error| error.with_stats(self.stats()))
+    }
+
+    fn write_output(&mut self, output: &Output) -> Result<Stats> {
         let format = output.format()?;
-        output.refuse_to_replace(&self.taken)?;
+        output.make_way(&self.taken)?;
         let (path, replace) = (&output.path, output.replace);
         let output_bytes = match format {
             Format::Parquet => self.write_parquet(Destination::file(path, replace)?, &output.parquet, u64::MAX)?,
@@ -43,7 +47,11 @@ impl Scan {
     }
 
     /// Writes all rows as JSON lines. A closed pipe ends the scan early, and is no error.
-    pub fn write_json_lines(mut self, mut out: impl Write + Send) -> Result<Stats> {
+    pub fn write_json_lines(mut self, out: impl Write + Send) -> Result<Stats> {
+        self.print_json_lines(out).map_err(|error| error.with_stats(self.stats()))
+    }
+
+    fn print_json_lines(&mut self, mut out: impl Write) -> Result<Stats> {
         let mut lines = self.json_lines()?;
         while let Some(text) = lines.next()? {
             match out.write_all(&text).and_then(|()| out.flush()) {

@@ -41,7 +41,7 @@ impl ArrowInput {
         if settings.limits.memory.is_some() {
             bytes = Box::new(CheckedStream { bytes, settings: settings.clone(), message: Cursor::default() });
         }
-        let batches = Box::new(guarded(&head, || StreamReader::try_new(bytes, None))?);
+        let batches = Box::new(guarded(&head, || StreamReader::try_new(UntilEndMarker(bytes), None))?);
         // Its batches cannot be measured before they come.
         let batch_bytes = settings.limits.memory.map_or(0, |limit| limit / 8);
         Ok(Self { batches, head, size, settings, batch_bytes })
@@ -100,6 +100,18 @@ fn guarded<T>(head: &Head, step: impl FnOnce() -> std::result::Result<T, ArrowEr
         Ok(Err(ArrowError::IoError(_, error))) => Err(IoError::file(&head.name, error)).public(),
         Ok(Err(error)) => Err(IoError::file(&head.name, error)).public(),
         Err(_) => Err(IoError::file(&head.name, "the file is damaged")).public(),
+    }
+}
+
+/// Arrow's reader stops at a stream's end marker, and would take the end of its bytes for one. Here that is an error.
+struct UntilEndMarker<R>(R);
+
+impl<R: Read> Read for UntilEndMarker<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if !buffer.is_empty() => Err(io::Error::other("the Arrow stream is cut short: it has no end marker")),
+            count => Ok(count),
+        }
     }
 }
 

@@ -20,8 +20,11 @@ public final class ProtobufSchema implements Serializable {
   private final byte[] descriptorSet;
   /** Each option as {@code --name=value}. This is the serialized form. */
   private final String[] flags;
+  /** The options that name the schema's file and its folders of imports, so that no output replaces those files. */
+  private final transient List<String> origin;
 
-  private ProtobufSchema(byte[] descriptorSet, String[] flags) {
+  private ProtobufSchema(byte[] descriptorSet, String[] flags, List<String> origin) {
+    this.origin = origin;
     this.descriptorSet = descriptorSet.clone();
     this.flags = flags.clone();
     Native.close(open(Map.of("device", "cpu"), 0));
@@ -29,12 +32,17 @@ public final class ProtobufSchema implements Serializable {
 
   /** Starts from a serialized {@code FileDescriptorSet}. */
   public static Builder fromDescriptorSet(byte[] descriptorSet) {
-    return new Builder(descriptorSet.clone());
+    return new Builder(descriptorSet.clone(), List.of());
   }
 
   /** Starts from a {@code .proto} file, whose imports lie beside it or under {@code includes}, or a descriptor set. */
   public static Builder fromFile(Path file, Path... includes) {
-    return new Builder(Native.compile(file.toString(), Stream.of(includes).map(Path::toString).toArray(String[]::new)));
+    String[] folders = Stream.of(includes).map(Path::toString).toArray(String[]::new);
+    List<String> origin = new ArrayList<>(List.of("schema", file.toString()));
+    for (String folder : folders) {
+      origin.addAll(List.of("include", folder));
+    }
+    return new Builder(Native.compile(file.toString(), folders), origin);
   }
 
   /** The schema's types, as a serialized {@code FileDescriptorSet}. */
@@ -66,7 +74,11 @@ public final class ProtobufSchema implements Serializable {
     // The stats are returned, and not written to a file.
     own.remove("stats");
     String[] paths = inputs.stream().map(Path::toString).toArray(String[]::new);
-    return Native.convert(descriptorSet, namesAndValues(own), paths, output);
+    List<String> texts = new ArrayList<>(List.of(namesAndValues(own)));
+    if (!own.containsKey("schema")) {
+      texts.addAll(origin);
+    }
+    return Native.convert(descriptorSet, texts.toArray(String[]::new), paths, output);
   }
 
   long open(Map<String, String> options, long gpuMemory) {
@@ -93,7 +105,7 @@ public final class ProtobufSchema implements Serializable {
 
   private Object readResolve() throws InvalidObjectException {
     try {
-      return new ProtobufSchema(descriptorSet, flags);
+      return new ProtobufSchema(descriptorSet, flags, List.of());
     } catch (RuntimeException cause) {
       throw new InvalidObjectException("the schema is invalid: " + cause.getMessage());
     }
@@ -124,8 +136,10 @@ public final class ProtobufSchema implements Serializable {
 
     private final byte[] descriptorSet;
     private final List<String> flags = new ArrayList<>();
+    private final List<String> origin;
 
-    private Builder(byte[] descriptorSet) {
+    private Builder(byte[] descriptorSet, List<String> origin) {
+      this.origin = origin;
       this.descriptorSet = descriptorSet;
     }
 
@@ -161,7 +175,7 @@ public final class ProtobufSchema implements Serializable {
 
     /** The schema, or an {@link IllegalArgumentException} that says what is wrong. */
     public ProtobufSchema build() {
-      return new ProtobufSchema(descriptorSet, flags.toArray(String[]::new));
+      return new ProtobufSchema(descriptorSet, flags.toArray(String[]::new), origin);
     }
   }
 }

@@ -181,6 +181,18 @@ class DecoderTest {
   }
 
   @Test
+  void noOutputReplacesTheSchemaAndNamesAreEscaped(@TempDir Path folder) throws IOException {
+    Path file = Files.writeString(folder.resolve("m.proto"), "syntax = 'proto3'; message M { int32 a = 1; }");
+    ProtobufSchema schema = ProtobufSchema.fromFile(file).build();
+    List<Path> inputs = List.of(Files.write(folder.resolve("in\u001b.bin"), new byte[] {1, 8}));
+    Path output = folder.resolve("out.jsonl");
+    Map<String, String> options = Map.of("rejects", file.toString(), "force", "");
+    assertThrows(IllegalArgumentException.class, () -> schema.convert(inputs, output, options));
+    String message = assertThrows(BadRowException.class, () -> schema.convert(inputs, output, Map.of())).getMessage();
+    assertTrue(message.contains("{1b}.bin"), message);
+  }
+
+  @Test
   void errorsNameOptionsAsTheMapsDo() {
     ProtobufSchema.Builder builder = orders().option("spark-version", "4.0");
     String message = assertThrows(IllegalArgumentException.class, builder::build).getMessage();

@@ -1,0 +1,250 @@
+//! What Spark, Hadoop and table formats leave in a folder, and which of its files hold rows.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::paths::folder_of;
+use crate::{IoError, Result};
+
+const SPARK_LOG: &str = "_spark_metadata";
+
+/// Whether a file or folder of this name is an engine's bookkeeping, or its work in progress.
+pub(crate) fn is_marker(name: &OsStr) -> bool {
+    const NAMES: [&str; 11] = [
+        "_SUCCESS",
+        "_metadata",
+        "_common_metadata",
+        "_temporary",
+        "_logs",
+        "_impala_insert_staging",
+        "_protolane",
+        "__magic",
+        "__MACOSX",
+        "+tmp",
+        SPARK_LOG,
+    ];
+    const STARTS: [&str; 7] =
+        ["_SUCCESS.", "_started_", "_committed_", "_tmp.", "_task_tmp.", "__magic_", "beam-temp-"];
+    const ENDS: [&str; 3] = [".crc", "_$folder$", "._COPYING_"];
+    let name = name.to_string_lossy();
+    let is_unfinished_by_flink =
+        name.starts_with('_') && (name.ends_with(".in-progress") || name.ends_with(".pending"));
+    NAMES.contains(&&*name)
+        || STARTS.iter().any(|start| name.starts_with(start))
+        || ENDS.iter().any(|end| name.ends_with(end))
+        || is_unfinished_by_flink
+}
+
+/// Reads the commit logs of folders, each once.
+#[derive(Default)]
+pub(crate) struct Commits {
+    folders: HashMap<PathBuf, FolderCommits>,
+    /// The files that each of Spark's logs lists, by the folder that has the log.
+    spark_logs: HashMap<PathBuf, Rc<HashSet<PathBuf>>>,
+}
+
+struct FolderCommits {
+    real_path: PathBuf,
+    /// If a log of Spark's covers the folder, the only files to read.
+    listed: Option<Rc<HashSet<PathBuf>>>,
+    transactions: Transactions,
+}
+
+impl Commits {
+    /// Refuses a folder that is a table or a part of one, or whose log cannot be followed.
+    pub fn check_folder(&mut self, folder: &Path) -> Result<()> {
+        if self.folders.contains_key(folder) {
+            return Ok(());
+        }
+        let real_path = folder.canonicalize().map_err(|error| IoError::file(folder.display(), error))?;
+        let mut listed = None;
+        for root in real_path.ancestors() {
+            refuse_table(root)?;
+            if listed.is_none() && root.join(SPARK_LOG).is_dir() {
+                listed = Some(self.spark_log(root)?);
+            }
+            // Only from a partition, or from where Iceberg keeps its files, is there a table to find further up.
+            if !root.file_name().is_some_and(|name| is_partition(name.as_bytes()) || name == "data") {
+                break;
+            }
+        }
+        let transactions = Transactions::read(folder)?;
+        self.folders.insert(folder.to_owned(), FolderCommits { real_path, listed, transactions });
+        Ok(())
+    }
+
+    /// Whether a file counts. Where there is no log, all do.
+    pub fn has_committed(&mut self, file: &Path) -> Result<bool> {
+        self.check_folder(folder_of(file))?;
+        let (folder, name) = (&self.folders[folder_of(file)], file.file_name().unwrap_or_default());
+        let is_listed = folder.listed.as_ref().is_none_or(|listed| listed.contains(&folder.real_path.join(name)));
+        Ok(is_listed && folder.transactions.has_committed(&name.to_string_lossy()))
+    }
+
+    fn spark_log(&mut self, root: &Path) -> Result<Rc<HashSet<PathBuf>>> {
+        if !self.spark_logs.contains_key(root) {
+            self.spark_logs.insert(root.to_owned(), Rc::new(read_spark_log(root)?));
+        }
+        Ok(self.spark_logs[root].clone())
+    }
+}
+
+fn is_partition(name: &[u8]) -> bool {
+    name.contains(&b'=')
+}
+
+fn names_in(folder: &Path) -> Result<Vec<OsString>> {
+    let names = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    names.map_err(|error| IoError::file(folder.display(), error))
+}
+
+fn refuse_table(folder: &Path) -> Result<()> {
+    let is_iceberg_metadata = |name: &OsString| {
+        let name = name.to_string_lossy();
+        let is_versioned = name.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit());
+        is_versioned && name.trim_end_matches(".gz").ends_with(".metadata.json")
+    };
+    let format = if folder.join("_delta_log").is_dir() {
+        "a Delta"
+    } else if folder.join(".hoodie").is_dir() {
+        "a Hudi"
+    } else if names_in(&folder.join("metadata")).is_ok_and(|names| names.iter().any(is_iceberg_metadata)) {
+        "an Iceberg"
+    } else {
+        return Ok(());
+    };
+    Err(IoError::Usage(format!(
+        "{} is {format} table, whose files also hold rows that were deleted or never committed. Export it with an \
+         engine that reads such tables, or name each file to read.",
+        folder.display()
+    )))
+}
+
+/// The files that Spark's structured streaming has committed to `root`.
+fn read_spark_log(root: &Path) -> Result<HashSet<PathBuf>> {
+    let log = root.join(SPARK_LOG);
+    // Each batch has a file, and one that ends in `.compact` also lists all that came before it.
+    let (mut batches, mut first) = (BTreeMap::new(), 0);
+    for name in names_in(&log)? {
+        let text = name.to_string_lossy();
+        let Ok(number) = text.trim_end_matches(".compact").parse::<u64>() else { continue };
+        if text.ends_with(".compact") {
+            first = first.max(number);
+            batches.insert(number, log.join(name));
+        } else {
+            batches.entry(number).or_insert(log.join(name));
+        }
+    }
+    let mut uris = HashSet::new();
+    for (expected, (&number, path)) in (first..=u64::MAX).zip(batches.range(first..)) {
+        if number != expected {
+            return Err(IoError::file(log.display(), format!("the commit log lacks batch {expected}")));
+        }
+        read_spark_batch(path, &mut uris)?;
+    }
+    let mut uris = Vec::from_iter(uris);
+    uris.sort();
+    let missing = |uri| IoError::file(log.display(), format!("the commit log lists {uri}, which is not in the folder"));
+    uris.iter().map(|uri| find_logged_file(root, uri).ok_or_else(|| missing(uri))).collect()
+}
+
+fn read_spark_batch(path: &Path, uris: &mut HashSet<String>) -> Result<()> {
+    let failed = |error| IoError::file(path.display(), error);
+    let damaged = || IoError::file(path.display(), "this commit log is damaged, or is not of version 1");
+    let mut lines = BufReader::new(File::open(path).map_err(failed)?).lines();
+    if lines.next().transpose().map_err(failed)?.as_deref() != Some("v1") {
+        return Err(damaged());
+    }
+    for line in lines {
+        let line = line.map_err(failed)?;
+        if line.is_empty() {
+            continue;
+        }
+        let entry: Value = serde_json::from_str(&line).map_err(|_| damaged())?;
+        match (entry["path"].as_str(), entry["action"].as_str()) {
+            (Some(uri), Some("add")) => uris.insert(uri.to_owned()),
+            (Some(uri), Some("delete")) => uris.remove(uri),
+            _ => return Err(damaged()),
+        };
+    }
+    Ok(())
+}
+
+/// The log says where a file was written. The folder may have moved since, so only its name and partitions count.
+fn find_logged_file(root: &Path, uri: &str) -> Option<PathBuf> {
+    let decoded = percent_decode(uri.as_bytes());
+    let parts: Vec<&[u8]> = decoded.split(|&byte| byte == b'/').collect();
+    let partitions = parts.iter().rev().skip(1).take_while(|part| is_partition(part)).count();
+    // The names of `root` and the folders above it may look like partitions too.
+    for start in parts.len() - 1 - partitions..parts.len() {
+        let path = root.join(OsStr::from_bytes(&parts[start..].join(&b'/')));
+        if path.is_file() {
+            return Some(folder_of(&path).canonicalize().ok()?.join(path.file_name()?));
+        }
+    }
+    None
+}
+
+fn percent_decode(mut text: &[u8]) -> Vec<u8> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let mut decoded = Vec::new();
+    while let [byte, rest @ ..] = text {
+        if let [b'%', high, low, after @ ..] = text
+            && let (Some(high), Some(low)) = (digit(high), digit(low))
+        {
+            decoded.push((high * 16 + low) as u8);
+            text = after;
+        } else {
+            decoded.push(*byte);
+            text = rest;
+        }
+    }
+    decoded
+}
+
+/// Databricks' commits to one folder. A job writes `_started_ID`, then files with `-tid-ID-` in their names, and then
+/// `_committed_ID`, which lists the files that it added and those that it replaced.
+#[derive(Default)]
+struct Transactions {
+    ids: HashSet<String>,
+    added: HashSet<String>,
+    removed: HashSet<String>,
+}
+
+impl Transactions {
+    fn read(folder: &Path) -> Result<Self> {
+        let mut all = Self::default();
+        for name in names_in(folder)? {
+            let (path, name) = (folder.join(&name), name.to_string_lossy());
+            if let Some(id) = name.strip_prefix("_started_") {
+                all.ids.insert(id.to_owned());
+            } else if let Some(id) = name.strip_prefix("_committed_") {
+                let bytes = fs::read(&path).map_err(|error| IoError::file(path.display(), error))?;
+                // One that lists nothing is only a marker.
+                if bytes.is_empty() {
+                    continue;
+                }
+                let commit: Value = serde_json::from_slice(&bytes)
+                    .map_err(|_| IoError::file(path.display(), "this commit log is damaged"))?;
+                let names = |key| commit[key].as_array().into_iter().flatten().filter_map(Value::as_str);
+                all.ids.insert(id.to_owned());
+                all.added.extend(names("added").map(String::from));
+                all.removed.extend(names("removed").map(String::from));
+            }
+        }
+        Ok(all)
+    }
+
+    fn has_committed(&self, name: &str) -> bool {
+        let id = name.split_once("-tid-").and_then(|(_, rest)| rest.split('-').next());
+        let has_markers = id.is_some_and(|id| self.ids.contains(id));
+        !self.removed.contains(name) && (!has_markers || self.added.contains(name))
+    }
+}
