@@ -1,5 +1,6 @@
 //! Rows as JSON lines, with values spelled as ProtoJSON spells them.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::ops::Range;
 
@@ -18,12 +19,36 @@ const RUN_ROWS: usize = 256;
 /// Appends the value at an index.
 type Spell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> io::Result<()> + 'a>;
 
+/// How ProtoJSON spells values whose Arrow type does not tell. For a list it is that of the items, and for a map that of
+/// the entries.
+#[derive(Clone, Debug, Default)]
+pub enum Spelling {
+    /// As its type says.
+    #[default]
+    Plain,
+    /// A `NullValue`.
+    Null,
+    /// A `FieldMask`: a struct of one list of strings.
+    FieldMask,
+    /// A struct, with the spellings of some of its fields by name.
+    Fields(HashMap<String, Spelling>),
+}
+
+impl Spelling {
+    fn of_field(&self, name: &str) -> &Self {
+        match self {
+            Self::Fields(fields) => fields.get(name).unwrap_or(&Self::Plain),
+            _ => &Self::Plain,
+        }
+    }
+}
+
 /// Writes each row as an object on a line of its own.
-pub fn write_json_lines(batch: &RecordBatch, out: &mut impl Write) -> io::Result<()> {
+pub fn write_json_lines(batch: &RecordBatch, spelling: &Spelling, out: &mut impl Write) -> io::Result<()> {
     let starts: Vec<usize> = (0..batch.num_rows()).step_by(RUN_ROWS).collect();
     for starts in starts.chunks(4 * rayon::current_num_threads()) {
         let spell_run = |&start: &usize| {
-            let (row, mut text) = (object(batch.schema_ref().fields(), batch.columns())?, Vec::new());
+            let (row, mut text) = (object(batch.schema_ref().fields(), batch.columns(), spelling)?, Vec::new());
             for index in start..batch.num_rows().min(start + RUN_ROWS) {
                 row(index, &mut text)?;
                 text.push(b'\n');
@@ -40,14 +65,16 @@ pub fn write_json_lines(batch: &RecordBatch, out: &mut impl Write) -> io::Result
     Ok(())
 }
 
-fn spell(array: &dyn Array) -> io::Result<Spell<'_>> {
-    let value = spell_valid(array)?;
+fn spell<'a>(array: &'a dyn Array, spelling: &Spelling) -> io::Result<Spell<'a>> {
+    let value = spell_valid(array, spelling)?;
     let Some(nulls) = array.logical_nulls() else { return Ok(value) };
     Ok(Box::new(move |index, out| if nulls.is_null(index) { out.write_all(b"null") } else { value(index, out) }))
 }
 
-fn spell_valid(array: &dyn Array) -> io::Result<Spell<'_>> {
+fn spell_valid<'a>(array: &'a dyn Array, spelling: &Spelling) -> io::Result<Spell<'a>> {
     Ok(match array.data_type() {
+        DataType::Utf8 if matches!(spelling, Spelling::Null) => Box::new(|_, out| out.write_all(b"null")),
+        DataType::Struct(_) if matches!(spelling, Spelling::FieldMask) => field_mask(array),
         DataType::Boolean => Box::new(|index, out| write!(out, "{}", array.as_boolean().value(index))),
         DataType::Int8 => primitive::<Int8Type>(array, |value, out| write!(out, "{value}")),
         DataType::Int16 => primitive::<Int16Type>(array, |value, out| write!(out, "{value}")),
@@ -69,18 +96,22 @@ fn spell_valid(array: &dyn Array) -> io::Result<Spell<'_>> {
         DataType::FixedSizeBinary(_) => Box::new(|index, out| bytes(array.as_fixed_size_binary().value(index), out)),
         DataType::Timestamp(unit, zone) => time(array, *unit, move |nanos, out| timestamp(nanos, zone.is_some(), out)),
         DataType::Duration(unit) => time(array, *unit, duration),
-        DataType::Struct(fields) => object(fields, array.as_struct().columns())?,
-        DataType::List(_) => list(array.as_list::<i32>().values(), between(array.as_list::<i32>().offsets()))?,
-        DataType::LargeList(_) => list(array.as_list::<i64>().values(), between(array.as_list::<i64>().offsets()))?,
-        &DataType::FixedSizeList(_, size) => {
-            list(array.as_fixed_size_list().values(), move |index| index * size as usize..(index + 1) * size as usize)?
+        DataType::Struct(fields) => object(fields, array.as_struct().columns(), spelling)?,
+        DataType::List(_) => {
+            list(array.as_list::<i32>().values(), spelling, between(array.as_list::<i32>().offsets()))?
         }
+        DataType::LargeList(_) => {
+            list(array.as_list::<i64>().values(), spelling, between(array.as_list::<i64>().offsets()))?
+        }
+        &DataType::FixedSizeList(_, size) => list(array.as_fixed_size_list().values(), spelling, move |index| {
+            index * size as usize..(index + 1) * size as usize
+        })?,
         DataType::ListView(_) => list_view(array.as_list_view::<i32>())?,
         DataType::LargeListView(_) => list_view(array.as_list_view::<i64>())?,
-        DataType::Map(..) => map(array)?,
+        DataType::Map(..) => map(array, spelling)?,
         DataType::Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
             let (keys, values) =
-                (array.as_any_dictionary().normalized_keys(), spell(array.as_any_dictionary().values())?);
+                (array.as_any_dictionary().normalized_keys(), spell(array.as_any_dictionary().values(), spelling)?);
             Box::new(move |index, out| values(keys[index], out))
         }
         _ => {
@@ -167,11 +198,10 @@ fn enclose<T>(
     out.write_all(&brackets[1..])
 }
 
-fn object<'a>(fields: &Fields, columns: &'a [ArrayRef]) -> io::Result<Spell<'a>> {
-    let members = fields
-        .iter()
-        .zip(columns)
-        .map(|(field, column)| Ok((serde_json::to_string(field.name())? + ":", spell(column)?)));
+fn object<'a>(fields: &Fields, columns: &'a [ArrayRef], spelling: &Spelling) -> io::Result<Spell<'a>> {
+    let members = fields.iter().zip(columns).map(|(field, column)| {
+        Ok((serde_json::to_string(field.name())? + ":", spell(column, spelling.of_field(field.name()))?))
+    });
     let members = members.collect::<io::Result<Vec<_>>>()?;
     Ok(Box::new(move |index, out| {
         enclose(b"{}", members.iter(), out, |(name, value), out| {
@@ -184,20 +214,56 @@ fn between<O: OffsetSizeTrait>(offsets: &[O]) -> impl Fn(usize) -> Range<usize> 
     |index| offsets[index].as_usize()..offsets[index + 1].as_usize()
 }
 
-fn list<'a>(items: &'a ArrayRef, range: impl Fn(usize) -> Range<usize> + 'a) -> io::Result<Spell<'a>> {
-    let item = spell(items)?;
+fn list<'a>(
+    items: &'a ArrayRef,
+    spelling: &Spelling,
+    range: impl Fn(usize) -> Range<usize> + 'a,
+) -> io::Result<Spell<'a>> {
+    let item = spell(items, spelling)?;
     Ok(Box::new(move |index, out| enclose(b"[]", range(index), out, &item)))
 }
 
 fn list_view<O: OffsetSizeTrait>(lists: &GenericListViewArray<O>) -> io::Result<Spell<'_>> {
-    list(lists.values(), |index| {
+    list(lists.values(), &Spelling::Plain, |index| {
         lists.value_offset(index).as_usize()..(lists.value_offset(index) + lists.value_size(index)).as_usize()
     })
 }
 
-fn map(array: &dyn Array) -> io::Result<Spell<'_>> {
+/// The paths, joined by commas.
+fn field_mask(array: &dyn Array) -> Spell<'_> {
+    let lists = array.as_struct().column(0).as_list::<i32>();
+    let (paths, range) = (lists.values().as_string::<i32>(), between(lists.offsets()));
+    Box::new(move |index, out| {
+        let mut text = String::new();
+        for (position, at) in range(index).enumerate() {
+            if position > 0 {
+                text.push(',');
+            }
+            let path = paths.value(at);
+            text.push_str(camel_case(path).as_deref().unwrap_or(path));
+        }
+        string(&text, out)
+    })
+}
+
+/// `None` for a path that could not be told again from the result, and so has no spelling in ProtoJSON.
+fn camel_case(path: &str) -> Option<String> {
+    let (mut text, mut letters) = (String::new(), path.chars());
+    while let Some(letter) = letters.next() {
+        match letter {
+            '_' => text.push(letters.next().filter(char::is_ascii_lowercase)?.to_ascii_uppercase()),
+            'A'..='Z' => return None,
+            _ => text.push(letter),
+        }
+    }
+    Some(text)
+}
+
+fn map<'a>(array: &'a dyn Array, spelling: &Spelling) -> io::Result<Spell<'a>> {
     let map = array.as_map();
-    let (key, value, range) = (spell(map.keys())?, spell(map.values())?, between(map.offsets()));
+    let key = spell(map.keys(), &Spelling::Plain)?;
+    let value = spell(map.values(), spelling.of_field(map.entries().fields()[1].name()))?;
+    let range = between(map.offsets());
     Ok(Box::new(move |index, out| {
         enclose(b"{}", range(index), out, |entry, out| {
             let key_at = out.len();

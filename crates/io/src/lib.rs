@@ -19,7 +19,7 @@ pub use folder::AtomicFolder;
 pub use framing::{Framing, fitting_framing, write_record};
 pub use handoff::Signal;
 pub use inputs::{Input, find_inputs};
-pub use json::write_json_lines;
+pub use json::{Spelling, write_json_lines};
 pub use pipe::StopFlag;
 pub use provenance::{Origin, Provenance};
 pub use records::{Limits, ReadSettings, RecordReader, RecordSplit, RecordSplits, Records};

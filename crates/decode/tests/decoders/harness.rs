@@ -149,7 +149,7 @@ pub fn as_json(plan: &Arc<Plan>, rows: &[Vec<u8>]) -> Vec<String> {
     let decoded = decode(plan, &BinaryArray::from_iter_values(rows)).unwrap();
     let mut text = Vec::new();
     let batch = RecordBatch::try_from_iter([("m", Arc::new(decoded.rows) as ArrayRef)]).unwrap();
-    protolane_io::write_json_lines(&batch, &mut text).unwrap();
+    protolane_io::write_json_lines(&batch, &protolane_io::Spelling::Plain, &mut text).unwrap();
     let lines = str::from_utf8(&text).unwrap().lines().enumerate();
     let spell = |(row, line): (usize, &str)| match &line["{\"m\":".len()..line.len() - 1] {
         "null" if decoded.bad_rows.contains(&row) => "bad".into(),

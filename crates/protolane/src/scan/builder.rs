@@ -182,6 +182,10 @@ impl ScanBuilder {
         Ok(Scan {
             state: State::Ready(Box::new(setup)),
             schema,
+            spelling: match &decoder {
+                Some(decoder) => super::spelling::of_rows(&decoder.0.plan, self.nest.as_deref()),
+                None => protolane_io::Spelling::Plain,
+            },
             decodes: decoder.is_some(),
             resources,
             taken,

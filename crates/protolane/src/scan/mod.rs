@@ -9,6 +9,7 @@ pub(crate) mod hints;
 mod layout;
 mod resources;
 mod run;
+mod spelling;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,8 @@ use crate::{Device, Error, ErrorKind, GpuSet, Result, Stats};
 pub struct Scan {
     state: State,
     schema: SchemaRef,
+    /// How its columns are written as JSON.
+    spelling: protolane_io::Spelling,
     /// Whether it has a decoder.
     decodes: bool,
     resources: Resources,

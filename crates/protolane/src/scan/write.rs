@@ -58,10 +58,10 @@ impl Scan {
     }
 
     fn json_lines(&mut self) -> Result<Delivery<Vec<u8>>> {
-        let schema = self.schema();
+        let (schema, spelling) = (self.schema(), self.spelling.clone());
         self.deliver(Purpose::Rows, move |table| {
             let mut text = Vec::new();
-            write_json_lines(&record_batch(&table, &schema)?, &mut text).map_err(unwritable)?;
+            write_json_lines(&record_batch(&table, &schema)?, &spelling, &mut text).map_err(unwritable)?;
             let bytes = text.capacity();
             Ok((text, bytes))
         })
