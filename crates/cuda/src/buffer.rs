@@ -15,6 +15,7 @@ pub struct DeviceBuffer {
     owner: Arc<dyn Any + Send + Sync>,
     address: u64,
     len: usize,
+    is_aliased: bool,
 }
 
 impl DeviceBuffer {
@@ -24,7 +25,17 @@ impl DeviceBuffer {
     /// The range must be device memory that stays allocated until `owner` is dropped. Buffers that share one `Arc` must lie
     /// in one allocation, since the bytes between them may be copied with them.
     pub unsafe fn from_raw(address: u64, len: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
-        Self { owner, address, len }
+        Self { owner, address, len, is_aliased: false }
+    }
+
+    /// Marks the same bytes as standing for several buffers, so that a write to one would change the others.
+    pub fn aliased(self) -> Self {
+        Self { is_aliased: true, ..self }
+    }
+
+    /// Whether this, or the buffer that it is a slice of, is [`aliased`](Self::aliased).
+    pub fn is_aliased(&self) -> bool {
+        self.is_aliased
     }
 
     /// The device address of the first byte.
@@ -45,7 +56,7 @@ impl DeviceBuffer {
     /// The bytes in `range`, which must lie inside the buffer.
     pub fn slice(&self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.len, "{range:?} is outside {} bytes", self.len);
-        Self { owner: self.owner.clone(), address: self.address + range.start as u64, len: range.len() }
+        Self { address: self.address + range.start as u64, len: range.len(), ..self.clone() }
     }
 
     /// The address, as a kernel's pointer.
@@ -63,7 +74,7 @@ impl DeviceBuffer {
         assert_eq!(self.allocation(), other.allocation());
         let address = self.address.min(other.address);
         let end = (self.address + self.len as u64).max(other.address + other.len as u64);
-        Self { owner: self.owner.clone(), address, len: (end - address) as usize }
+        Self { address, len: (end - address) as usize, ..self.clone() }
     }
 }
 

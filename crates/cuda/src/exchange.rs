@@ -1,5 +1,6 @@
 //! Arrow's C device data interface, through which other libraries lend and borrow device arrays.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -80,20 +81,52 @@ unsafe extern "C" fn release(array: *mut CArray) {
     }
 }
 
-fn export_node(array: &DeviceArray, loan: &Arc<Loan>) -> CArray {
+/// Some bits of a validity bitmap: its address, the first bit and their number. Columns may share them.
+type Bits = (u64, usize, usize);
+
+/// The number of nulls under each bitmap of `array` and its descendants, after one wait for `stream`.
+///
+/// The interface allows -1 for a count that is not known, but cuDF takes that for no nulls.
+fn count_nulls(array: &DeviceArray, stream: &Stream) -> Result<HashMap<Bits, usize>> {
+    let (mut bitmaps, mut unvisited) = (HashMap::new(), vec![array]);
+    while let Some(array) = unvisited.pop() {
+        unvisited.extend(&array.children);
+        if let Some(bitmap) = array.validity.as_ref().filter(|_| array.len > 0) {
+            let bytes = array.offset / 8..(array.offset + array.len).div_ceil(8);
+            bitmaps.insert((bitmap.address(), array.offset, array.len), bitmap.slice(bytes));
+        }
+    }
+    let mut counts = HashMap::new();
+    if bitmaps.is_empty() {
+        stream.wait()?;
+        return Ok(counts);
+    }
+    let (places, bitmaps): (Vec<Bits>, Vec<DeviceBuffer>) = bitmaps.into_iter().unzip();
+    for ((address, offset, len), copy) in places.into_iter().zip(stream.download_all(&bitmaps)?) {
+        counts.insert((address, offset, len), len - copy.count_set_bits_offset(offset % 8, len));
+    }
+    Ok(counts)
+}
+
+fn export_node(array: &DeviceArray, null_counts: &HashMap<Bits, usize>, loan: &Arc<Loan>) -> CArray {
     let has_validity = !matches!(array.data_type, DataType::Null | DataType::Union(..) | DataType::RunEndEncoded(..));
     let mut buffers = Vec::new();
     if has_validity {
         buffers.push(array.validity.as_ref().map_or(0, DeviceBuffer::address));
     }
     buffers.extend(array.buffers.iter().map(DeviceBuffer::address));
-    let children = array.children.iter().map(|child| export_node(child, loan)).collect();
+    let children = array.children.iter().map(|child| export_node(child, null_counts, loan)).collect();
     let own = Box::leak(Box::new(Exported { buffers, children, child_addresses: Vec::new(), _loan: loan.clone() }));
     own.child_addresses = own.children.iter_mut().map(std::ptr::from_mut).collect();
     let dictionary = own.child_addresses.pop_if(|_| matches!(array.data_type, DataType::Dictionary(..)));
+    let null_count = match &array.validity {
+        Some(bitmap) if array.len > 0 => null_counts[&(bitmap.address(), array.offset, array.len)],
+        _ if array.data_type == DataType::Null => array.len,
+        _ => 0,
+    };
     CArray {
         length: array.len as i64,
-        null_count: if array.validity.is_some() { -1 } else { 0 },
+        null_count: null_count as i64,
         offset: array.offset as i64,
         n_buffers: own.buffers.len() as i64,
         n_children: own.child_addresses.len() as i64,
@@ -116,8 +149,8 @@ impl CDeviceArray {
             return Err(DeviceError::Failed("string and binary views cannot be lent from a GPU".into()));
         }
         array.check_lengths()?;
-        stream.wait()?;
-        let array = export_node(array, &Arc::new(Loan { _array: array.clone(), stream: stream.clone() }));
+        let null_counts = count_nulls(array, stream)?;
+        let array = export_node(array, &null_counts, &Arc::new(Loan { _array: array.clone(), stream: stream.clone() }));
         Ok(Self {
             array,
             device_id: stream.device() as i64,
@@ -247,4 +280,35 @@ unsafe fn import_node(array: &CArray, data_type: &DataType, owner: &Arc<Borrowed
         children.push(unsafe { import_node(&**array.children.add(index), field.data_type(), owner) }?);
     }
     Ok(DeviceArray { data_type: data_type.clone(), len, offset, validity, buffers, children })
+}
+
+#[cfg(all(test, feature = "emulator"))]
+mod tests {
+    use arrow_buffer::{Buffer, NullBuffer};
+    use arrow_data::ArrayData;
+    use arrow_schema::Field;
+
+    use super::*;
+
+    #[test]
+    fn every_exported_array_has_its_true_null_count() {
+        let stream = Stream::for_tests();
+        let nulls: NullBuffer = (0..100).map(|row| row % 3 != 0).collect();
+        let numbers = ArrayData::builder(DataType::Int32).len(100).add_buffer(Buffer::from_vec(vec![0; 100]));
+        let column = DeviceArray::upload(&stream, &numbers.nulls(Some(nulls)).build().unwrap()).unwrap();
+        for (offset, len, expected) in [(0, 100, 34), (1, 2, 0), (13, 9, 3), (99, 1, 1), (8, 0, 0)] {
+            let children = vec![
+                DeviceArray { offset, len, ..column.clone() },
+                DeviceArray { len, validity: None, ..column.clone() },
+                DeviceArray { len, validity: Some(stream.zeroed(13).unwrap()), ..column.clone() },
+            ];
+            let fields = ["some", "none", "all"].map(|name| Field::new(name, DataType::Int32, true));
+            let data_type = DataType::Struct(fields.into_iter().collect());
+            let rows = DeviceArray { data_type, len, offset: 0, validity: None, buffers: Vec::new(), children };
+            let exported = CDeviceArray::export(&rows, &stream).unwrap();
+            // SAFETY: the array has three children.
+            let counts = [0, 1, 2].map(|child| unsafe { (**exported.array.children.add(child)).null_count });
+            assert_eq!((exported.array.null_count, counts), (0, [expected, 0, len as i64]));
+        }
+    }
 }

@@ -182,6 +182,21 @@ impl GpuArray {
         self.array.children.iter().map(|child| Self { array: child.clone(), gpu: self.gpu.clone() }).collect()
     }
 
+    /// The same array, with [`buffers`](Self::buffers) that no other column uses, for a caller who writes to them.
+    ///
+    /// The decoded columns that have no data share one run of zeros. Only that is copied.
+    pub fn unaliased(&self) -> Result<Self> {
+        let mut unaliased = self.clone();
+        for buffer in &mut unaliased.array.buffers {
+            if buffer.is_aliased() {
+                let copy = self.gpu.0.allocate(buffer.len()).public()?;
+                self.gpu.0.copy(&copy, buffer).public()?;
+                *buffer = copy;
+            }
+        }
+        Ok(unaliased)
+    }
+
     /// Lends the array through Arrow's C device data interface, with no copy. It is ready for any stream by then, and
     /// releasing it waits for the whole device before its memory is freed.
     ///

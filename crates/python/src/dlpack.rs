@@ -57,7 +57,12 @@ pub fn export<'py>(py: Python<'py>, array: &GpuArray) -> Outcome<Bound<'py, PyAn
     else {
         return Err(PyBufferError::new_err(format!("DLPack cannot hold {own}; use .values or .offsets")).into());
     };
-    detached(py, |_| Ok(array.gpu().synchronize()?))?;
+    // This form of tensor cannot be marked as read-only.
+    let array = detached(py, |_| {
+        let writable = array.unaliased()?;
+        writable.gpu().synchronize()?;
+        Ok(writable)
+    })?;
     let tensor = Box::leak(Box::new(Tensor {
         data: array.buffers()[0].address() + (array.offset() * width) as u64,
         device: [CUDA, array.gpu().ordinal() as i32],
@@ -71,7 +76,7 @@ pub fn export<'py>(py: Python<'py>, array: &GpuArray) -> Outcome<Bound<'py, PyAn
         context: null_mut(),
         deleter: delete,
         len: array.len() as i64,
-        array: array.clone(),
+        array,
     }));
     tensor.shape = &raw mut tensor.len;
     // SAFETY: the tensor lives until its deleter runs, which the capsule does unless a consumer took it.

@@ -106,7 +106,7 @@ impl Assembler<'_, '_> {
     fn zeros(&mut self, bytes: usize) -> BatchResult<DeviceBuffer> {
         let zeros = match self.zeros.take().filter(|zeros| zeros.len() >= bytes) {
             Some(zeros) => zeros,
-            None => self.batch.stream.zeroed(bytes.max(4 << 10).next_power_of_two())?,
+            None => self.batch.stream.zeroed(bytes.max(4 << 10).next_power_of_two())?.aliased(),
         };
         Ok(self.zeros.insert(zeros).slice(0..bytes))
     }
