@@ -1,18 +1,21 @@
 """What the command says and does when a GPU cannot be used. A mock stands in for NVIDIA's driver."""
 
 import ctypes
+import gzip
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import protolane
 import pytest
 from harness import M, convert, records, run, stats, write
+from wire import delimited, field
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="GPUs are used on Linux only")
 
-USABLE = {"VERSION": 12080, "INIT_STATUS": 0, "DEVICES": 1, "CAPABILITY": 75, "HAS_POOLS": 1}
+USABLE = {"VERSION": 12080, "INIT_STATUS": 0, "DEVICES": 1, "CAPABILITY": 75, "HAS_POOLS": 1, "NVRTC_MAJOR": 12}
 NO_DEVICE, DRIVER_MISMATCH = 100, 803
 
 
@@ -33,9 +36,9 @@ def driver(monkeypatch):
         compiler = shutil.which("cc") or pytest.skip("the mock driver needs a C compiler")
         defines = [f"-D{name}={value}" for name, value in (USABLE | facts).items()]
         source = Path(__file__).with_name("mock_driver.c")
-        subprocess.run([compiler, "-shared", "-fPIC", *defines, source, "-o", "libcuda.so"], check=True)
+        subprocess.run([compiler, "-shared", "-fPIC", *defines, source, "-o", "libcuda.so", "-ldl"], check=True)
         monkeypatch.setenv("LD_LIBRARY_PATH", os.getcwd())
-        # Until a kernel is compiled, any library will do as NVRTC.
+        monkeypatch.setenv("PROTOLANE_CACHE_DIR", os.path.abspath("cache"))
         monkeypatch.setenv("PROTOLANE_NVRTC", os.path.abspath("libcuda.so"))
 
     return install
@@ -95,6 +98,7 @@ def test_no_nvrtc(driver, monkeypatch):
     # One that is newer than the driver does not count.
     shutil.copy("libcuda.so", "libnvrtc.so.13")
     assert_explained("not usable: NVRTC for CUDA 12 was not found. Install the CUDA toolkit")
+    assert "`pip install nvidia-cuda-nvrtc-cu12`" in run("devices").stdout
     shutil.copy("libcuda.so", "libnvrtc.so.12")
     assert run("devices").stdout.endswith("compute capability 7.5\n")
 
@@ -103,3 +107,54 @@ def test_a_wrong_path_to_nvrtc(driver, monkeypatch):
     driver()
     monkeypatch.setenv("PROTOLANE_NVRTC", "./absent.so")
     assert_explained("not usable: PROTOLANE_NVRTC names ./absent.so, which cannot be loaded")
+
+
+def test_an_nvrtc_that_is_newer_than_the_driver(driver):
+    driver(NVRTC_MAJOR=13)
+    assert_explained("NVRTC 13.4 is too new for CUDA 12. Run `pip install nvidia-cuda-nvrtc-cu12`")
+
+
+def test_the_builtins_beside_nvrtc_are_loaded_for_it(driver, monkeypatch):
+    driver()
+    Path("wheel").mkdir()
+    monkeypatch.setenv("PROTOLANE_NVRTC", os.path.abspath(shutil.copy("libcuda.so", "wheel/libnvrtc.so.12")))
+    on_gpu = ("cat", records(["08 07"]), *M, "--device", "gpu")
+    assert "NVRTC cannot compile the kernels: the mock has no builtins" in run(*on_gpu, status=1).stderr
+    soname = "libnvrtc-builtins.so.12.4"
+    empty = write("empty.c", "int unused;")
+    subprocess.run(["cc", "-shared", f"-Wl,-soname,{soname}", empty, "-o", f"wheel/{soname}"], check=True)
+    assert "the mock found its builtins" in run(*on_gpu, status=1).stderr
+
+
+CPU_TOOK_OVER = "NVRTC cannot compile the kernels: the mock has no builtins, so the CPU took over"
+
+
+def test_a_scan_under_auto_goes_on_when_compiling_fails(driver):
+    driver()
+    # The first input is slow for its size, which promises a long run, and so the GPU is started.
+    slow = write("1.bin.gz", gzip.compress(bytes(30_000_000)))
+    quick = write("2.bin", delimited([field(9, 2, bytes(1 << 20))] * 64))
+    run("convert", slow, quick, *M, "-o", "out.parquet", "--stats", "stats.json", "--device", "auto", "--threads", 1)
+    assert (stats()["rows"], stats()["device"]) == (30_000_064, "cpu")
+    assert CPU_TOOK_OVER in stats()["warnings"]
+
+
+DECODE_FROM_THE_GPU = """
+import sys, protolane, pyarrow
+rows = protolane.DeviceArray.from_arrow(pyarrow.array([bytes([8, 7]), None]))
+decoder = protolane.Decoder("m.proto", device=sys.argv[1], threads=int(sys.argv[2]))
+print(decoder.decode(rows)["a"].to_pylist(), decoder.decode_device(rows).to_pyarrow()["a"].to_pylist())
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_arrays_under_auto_go_on_when_compiling_fails(driver, monkeypatch, threads):
+    driver()
+    monkeypatch.setenv("PYTHONPATH", str(Path(protolane.__file__).parents[1]))
+    auto, gpu = (
+        subprocess.run([sys.executable, "-c", DECODE_FROM_THE_GPU, device, threads], capture_output=True, text=True)
+        for device in ["auto", "gpu"]
+    )
+    assert auto.stdout == "[7, None] [7, None]\n", auto.stderr
+    assert f"DataWarning: {CPU_TOOK_OVER}" in auto.stderr
+    assert gpu.returncode == 1 and "GpuError: NVRTC cannot compile" in gpu.stderr

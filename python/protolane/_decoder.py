@@ -82,7 +82,9 @@ def as_arrays(data: Any) -> list[object]:
     ]
 
 
-def warn(times_truncated: int, strings_repaired: int) -> None:
+def warn(times_truncated: int, strings_repaired: int, others: list[str]) -> None:
+    for text in dict.fromkeys(others):
+        warnings.warn(text, DataWarning, stacklevel=3)
     if times_truncated:
         text = f"digits below a microsecond were dropped from {times_truncated} of the times; time_unit='ns' keeps them"
         warnings.warn(text, DataWarning, stacklevel=3)

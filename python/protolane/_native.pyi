@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from os import PathLike
 
 _Path = str | PathLike[str]
-_Counts = tuple[int, int]
+_Counts = tuple[int, int, list[str]]
 
 VERSION: str
 

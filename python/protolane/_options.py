@@ -22,6 +22,7 @@ class DecoderOptions(Resources, total=False):
     include: Path | Sequence[Path]
     select: str | Sequence[str]
     envelope: str
+    confluent_indexes: Literal["declared", "normalized", "unsigned", "none"]
     on_error: Literal["fail", "skip", "null"]
     enums: Literal["name", "number"]
     defaults: Literal["declared", "none", "all"]

@@ -7,7 +7,8 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use protolane::options::{MOST_THREADS, parse_size};
 use protolane::{
-    Any, Compression, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError, TimeUnit,
+    Any, Compression, ConfluentIndexes, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError,
+    TimeUnit,
 };
 
 const EXAMPLES: &str = "\
@@ -291,6 +292,9 @@ pub struct Mapping {
     /// What precedes each message: confluent, or skip:N for N bytes
     #[arg(long)]
     pub envelope: Option<Envelope>,
+    /// How the producer counted Confluent's message indexes; normalized leaves out map entries [default: declared]
+    #[arg(long, value_parser = one_of::<ConfluentIndexes>(["declared", "normalized", "unsigned", "none"]))]
+    pub confluent_indexes: Option<ConfluentIndexes>,
     /// What becomes of a bad row; null adds a _malformed column [default: fail]
     #[arg(long, value_parser = one_of::<OnError>(["fail", "skip", "null"]))]
     pub on_error: Option<OnError>,

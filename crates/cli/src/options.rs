@@ -75,6 +75,7 @@ impl Mapping {
         options.schema.message = self.message.clone();
         options.decoder.select = self.select.clone();
         options.decoder.envelope = self.envelope;
+        options.decoder.confluent_indexes = self.confluent_indexes;
         options.decoder.on_error = self.on_error;
         options.decoder.enums = self.enums;
         options.decoder.defaults = self.defaults;

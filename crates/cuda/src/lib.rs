@@ -41,12 +41,20 @@ pub enum DeviceError {
     /// There was no room for what is named.
     #[error("the GPU has no room for {0}")]
     OutOfMemory(String),
-    /// The driver or the compiler reported a fault.
+    /// A kernel cannot be compiled or loaded. The device and its memory are still in order.
+    #[error("{0}")]
+    Kernels(String),
+    /// The driver reported a fault.
     #[error("{0}")]
     Failed(String),
 }
 
 impl DeviceError {
+    /// The message without the rest of a compiler's log, for a warning.
+    pub fn first_line(&self) -> String {
+        self.to_string().lines().next().unwrap_or_default().to_owned()
+    }
+
     pub(crate) fn no_room_for(bytes: usize) -> Self {
         Self::OutOfMemory(format!("{bytes} more bytes"))
     }

@@ -68,6 +68,8 @@ pub enum Cause {
     UnknownAny(String),
     #[error("a Value holds a number that is not finite")]
     NotFinite,
+    #[error("the row is too large: its columns would pass the limit for one row")]
+    TooLarge,
     #[error("the row is shorter than its envelope")]
     ShortEnvelope,
     #[error("the row starts with {0:#04x}, not with a Confluent magic byte")]

@@ -72,7 +72,7 @@ impl Target for Wire {
         let mut seeds = Vec::new();
         for (number, Decoders { plan, .. }) in self.0.iter().enumerate() {
             let header = match &plan.header {
-                Header::Confluent { indexes, .. } => vec![0, 0, 0, 0, 7, 2, 2 * indexes[0] as u8],
+                Header::Confluent(header) => vec![0, 0, 0, 0, 7, 2, 2 * header.root_indexes(header.counting)[0] as u8],
                 Header::Fixed(_) => Vec::new(),
             };
             let mut add = |flags: u8, row: &[u8]| seeds.push([&[number as u8, flags], &header[..], row].concat());

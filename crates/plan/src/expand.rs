@@ -46,30 +46,28 @@ impl Plan {
         }
         builder.fill_validating_tables();
         let State { tables, enums, .. } = builder.state;
+        let has_required_fields = tables.iter().flat_map(|table| &table.fields).any(|field| field.required);
         Ok(Self {
             columns: struct_fields(&tables[root]),
             tables,
             root,
             enums,
-            header: header(pool, &pool.messages[message], options.envelope),
+            header: header(pool, &pool.messages[message], options)?,
             on_error: rules.on_error.into(),
             failure_note: rules.failure_note,
             wire: WireRules { java_varints: rules.spark, java_text: rules.spark },
-            json: JsonRules { java: rules.spark, enum_numbers: rules.enum_numbers, types },
+            json: JsonRules { java: rules.spark, enum_numbers: rules.enum_numbers, has_required_fields, types },
             max_recursion: rules.max_recursion,
         })
     }
 }
 
-fn header(pool: &Pool, root: &MessageType, envelope: Envelope) -> Header {
-    match envelope {
-        Envelope::None => Header::Fixed(0),
-        Envelope::Skip(bytes) => Header::Fixed(bytes),
-        Envelope::Confluent => {
-            let siblings = pool.messages.iter().filter(|message| message.file == root.file);
-            let messages = siblings.map(|message| (message.indexes.clone(), message.name.clone())).collect();
-            Header::Confluent { indexes: root.indexes.clone(), messages }
-        }
+fn header(pool: &Pool, root: &MessageType, options: &Options) -> Result<Header, PlanError> {
+    match (options.envelope, options.confluent_indexes) {
+        (Envelope::Confluent, counting) => Ok(Header::Confluent(ConfluentHeader::new(pool, root, counting))),
+        (_, Some(_)) => Err(PlanError::Usage("`.confluent_indexes()` needs `.envelope(confluent)`".into())),
+        (Envelope::None, None) => Ok(Header::Fixed(0)),
+        (Envelope::Skip(bytes), None) => Ok(Header::Fixed(bytes)),
     }
 }
 

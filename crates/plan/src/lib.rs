@@ -5,6 +5,7 @@
 
 mod budget;
 mod columns;
+mod confluent;
 mod error;
 mod expand;
 mod options;
@@ -14,8 +15,11 @@ mod select;
 mod spark;
 mod table;
 
+pub use confluent::ConfluentHeader;
 pub use error::{PlanError, near_matches};
-pub use options::{Any, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit};
+pub use options::{
+    Any, ConfluentIndexes, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit,
+};
 pub use pool::{Constant, Kind, Pool, PoolReader};
 pub use table::*;
 

@@ -177,6 +177,23 @@ impl fmt::Display for Envelope {
     }
 }
 
+/// How the producer counted the message indexes of [`Envelope::Confluent`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConfluentIndexes {
+    /// Zigzag varints that count every message of the descriptor, the entries of maps too.
+    #[default]
+    Declared,
+    /// The entries of maps are not counted, as by a Java producer that normalizes its schemas.
+    Normalized,
+    /// As `Declared`, in plain varints.
+    Unsigned,
+    /// There are no indexes: the message follows the schema id.
+    None,
+}
+
+spellings!(ConfluentIndexes: Declared = "declared", Normalized = "normalized", Unsigned = "unsigned", None = "none");
+
 /// A Spark release, as `(major, minor)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SparkVersion(pub u32, pub u32);
@@ -204,6 +221,7 @@ pub struct Options {
     pub dialect: Dialect,
     pub on_error: Option<OnError>,
     pub envelope: Envelope,
+    pub confluent_indexes: Option<ConfluentIndexes>,
     pub enums: Option<Enums>,
     pub defaults: Option<Defaults>,
     pub maps: Option<Maps>,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow_schema::{DataType, FieldRef, Fields};
 
-use crate::{Constant, Kind, OnError};
+use crate::{ConfluentHeader, Constant, Kind, OnError};
 
 /// An index into [`Plan::tables`].
 pub type TableId = usize;
@@ -60,12 +60,7 @@ pub enum Header {
     /// This many bytes, perhaps none.
     Fixed(u32),
     /// Confluent's wire format.
-    Confluent {
-        /// The message indexes that name the root.
-        indexes: Vec<u32>,
-        /// The messages of the root's file, by their indexes.
-        messages: HashMap<Vec<u32>, String>,
-    },
+    Confluent(ConfluentHeader),
 }
 
 /// The places where upb and protobuf-java read the same bytes differently.
@@ -84,6 +79,8 @@ pub struct JsonRules {
     pub java: bool,
     /// Write enums as numbers.
     pub enum_numbers: bool,
+    /// Whether any table has a required field, which then takes a pass to look for.
+    pub has_required_fields: bool,
     /// The validating table of each message type that an `Any` may hold, by full name.
     pub types: HashMap<String, TableId>,
 }

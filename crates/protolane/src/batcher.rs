@@ -9,12 +9,13 @@ use std::sync::Arc;
 use protolane_cuda::{DeviceError, Stream};
 use protolane_decode::gpu::{GpuRows, Staged};
 use protolane_decode::{DecodeError, HostRows};
+use protolane_plan::Header;
 use rayon::prelude::*;
 
 use crate::batches::{Columns, FEWEST_GPU_ROWS};
 use crate::decoder::OnGpu;
 use crate::error::IntoError;
-use crate::{Batch, Decoder, Result};
+use crate::{Batch, Decoder, Error, Result};
 
 /// How many batches each thread is given at a time.
 const BATCHES_PER_THREAD: usize = 4;
@@ -49,6 +50,8 @@ pub(crate) struct Batcher {
     records: ArrayRows,
     unplanned: Range<usize>,
     queue: VecDeque<Planned>,
+    /// These go with the next batch.
+    warnings: Vec<String>,
 }
 
 impl Batcher {
@@ -58,6 +61,7 @@ impl Batcher {
             unplanned: 0..rows.len(),
             records: ArrayRows::Cpu(rows),
             queue: VecDeque::new(),
+            warnings: decoder.warning().into_iter().collect(),
         }
     }
 
@@ -71,7 +75,8 @@ impl Batcher {
             uploaded: None,
             is_low_on_memory: false,
         }));
-        Self { decoder: decoder.clone(), unplanned, records, queue: VecDeque::new() }
+        let warnings = decoder.warning().into_iter().collect();
+        Self { decoder: decoder.clone(), unplanned, records, queue: VecDeque::new(), warnings }
     }
 
     pub fn stop(&mut self) {
@@ -129,14 +134,55 @@ impl Batcher {
     }
 
     /// Leaves the rows from `start` to the CPU, if that is allowed.
-    fn leave_gpu(&mut self, start: usize) -> bool {
-        let ArrayRows::Gpu(records) = &self.records else { return false };
-        if !self.decoder.may_leave_gpu() {
+    fn leave_gpu(&mut self, start: usize, why: &DeviceError) -> bool {
+        if !self.decoder.may_leave_gpu() || matches!(self.records, ArrayRows::Cpu(_)) {
             return false;
         }
-        let Ok(rows) = records.rows.on_host(&records.on_gpu.gpu.0).cloned() else { return false };
-        *self = Self { unplanned: start..self.unplanned.end, ..Self::cpu(&self.decoder, rows) };
+        let Some(rows) = self.host_rows().cloned() else { return false };
+        self.records = ArrayRows::Cpu(rows);
+        self.unplanned.start = start;
+        self.queue.clear();
+        self.warnings.push(format!("{}, so the CPU took over", why.first_line()));
         true
+    }
+
+    /// Rows that are only on a GPU come back for this.
+    fn host_rows(&self) -> Option<&HostRows> {
+        match &self.records {
+            ArrayRows::Cpu(rows) => Some(rows),
+            ArrayRows::Gpu(records) => records.rows.on_host(&records.on_gpu.gpu.0).ok(),
+        }
+    }
+
+    /// Arranges for the rows of a batch that failed to be decoded in another way, if there is one.
+    fn retry(&mut self, input: Range<usize>, error: &DecodeError) -> bool {
+        let may_fit_in_parts = match error {
+            DecodeError::Device(why @ DeviceError::Kernels(_)) => return self.leave_gpu(input.start, why),
+            DecodeError::Device(why @ DeviceError::OutOfMemory(_)) => {
+                if input.len() <= FEWEST_GPU_ROWS && self.leave_gpu(input.start, why) {
+                    return true;
+                }
+                true
+            }
+            DecodeError::TooLarge(_) => true,
+            _ => false,
+        };
+        if !may_fit_in_parts || input.len() == 1 {
+            return false;
+        }
+        self.split(input);
+        true
+    }
+
+    /// The error, with hints at options that may suit the rows better.
+    fn describe(&self, error: DecodeError) -> Error {
+        let mut hint = None;
+        if let (DecodeError::BadRow { row, .. }, Header::Confluent(_)) = (&error, &self.decoder.0.plan.header)
+            && let Some(bytes) = self.host_rows().and_then(|rows| rows.get(*row))
+        {
+            hint = self.decoder.confluent_hint(bytes);
+        }
+        error.into_error().with_hint(hint).with_hint(self.decoder.0.plan.failure_note)
     }
 }
 
@@ -151,18 +197,15 @@ impl Iterator for Batcher {
                 return Some(Err(error));
             }
             let Planned { input, outcome } = self.queue.pop_front()?;
-            let error = match outcome? {
-                Ok(batch) => return Some(Ok(batch)),
-                Err(error) => error,
+            let batch = match outcome? {
+                Ok(batch) => batch,
+                Err(error) if self.retry(input.clone(), &error) => continue,
+                Err(DecodeError::TooLarge(_)) if self.decoder.tolerates_large_rows() => {
+                    Batch::from_cpu(self.decoder.0.cpu.bad_row(input.start))
+                }
+                Err(error) => return Some(Err(self.describe(error))),
             };
-            let is_out_of_memory = matches!(error, DecodeError::Device(DeviceError::OutOfMemory(_)));
-            if is_out_of_memory && input.len() <= FEWEST_GPU_ROWS && self.leave_gpu(input.start) {
-                continue;
-            }
-            if !(is_out_of_memory || matches!(error, DecodeError::TooLarge(_))) || input.len() == 1 {
-                return Some(Err(error.into_error().with_hint(self.decoder.0.plan.failure_note)));
-            }
-            self.split(input);
+            return Some(Ok(batch.with_warnings(std::mem::take(&mut self.warnings))));
         }
     }
 }

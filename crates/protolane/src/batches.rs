@@ -43,9 +43,14 @@ impl<A> Batch<A> {
         &self.bad_rows
     }
 
-    /// The counts of this batch. Those about files and time are zero.
+    /// The counts of this batch. Those about files and time are zero. Each warning comes with one batch only.
     pub fn stats(&self) -> &Stats {
         &self.stats
+    }
+
+    pub(crate) fn with_warnings(mut self, warnings: Vec<String>) -> Self {
+        self.stats.warnings = warnings;
+        self
     }
 
     pub(crate) fn map<B>(self, convert: impl FnOnce(A) -> Result<B>) -> Result<Batch<B>> {

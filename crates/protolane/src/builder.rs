@@ -6,8 +6,8 @@ use protolane_plan::{Options, Plan};
 
 use crate::error::Public;
 use crate::{
-    Any, Decoder, Defaults, Device, Dialect, Engine, Enums, Envelope, Error, Gpu, Maps, OnError, Result, Schema,
-    TimeUnit,
+    Any, ConfluentIndexes, Decoder, Defaults, Device, Dialect, Engine, Enums, Envelope, Error, Gpu, Maps, OnError,
+    Result, Schema, TimeUnit,
 };
 
 /// Chooses a message and how it maps to columns. Made by [`Decoder::builder`].
@@ -52,6 +52,12 @@ impl DecoderBuilder {
     /// What precedes the message in each row.
     pub fn envelope(mut self, envelope: Envelope) -> Self {
         self.options.envelope = envelope;
+        self
+    }
+
+    /// How the producer counted the message indexes of [`Envelope::Confluent`].
+    pub fn confluent_indexes(mut self, counting: ConfluentIndexes) -> Self {
+        self.options.confluent_indexes = Some(counting);
         self
     }
 

@@ -10,7 +10,7 @@ use protolane_cuda::Stream;
 use protolane_decode::cpu::{Compile, CpuDecoder};
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
 use protolane_decode::{HostRows, reference};
-use protolane_plan::{BadRows, Options, Plan};
+use protolane_plan::{BadRows, Dialect, Header, Options, Plan};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::batcher::Batcher;
@@ -176,8 +176,30 @@ impl Decoder {
     }
 
     /// What is wrong with one serialized message, if anything. The result's row number is 0.
+    ///
+    /// This builds no columns, so it finds no fault in a row that is bad only because they would be too large.
     pub fn explain(&self, row: &[u8]) -> Option<BadRow> {
         reference::explain(&self.0.plan, row).map(|fault| BadRow::new(0, fault))
+    }
+
+    /// For a bad row: another way of counting Confluent's indexes by which it is good.
+    pub(crate) fn confluent_hint(&self, row: &[u8]) -> Option<String> {
+        let counting = reference::fitting_indexes(&self.0.plan, row)?;
+        Some(format!("the row fits `.confluent_indexes({counting})`"))
+    }
+
+    /// What the user should know about any rows that this decodes.
+    pub(crate) fn warning(&self) -> Option<String> {
+        match &self.0.plan.header {
+            Header::Confluent(header) => header.ambiguity(),
+            Header::Fixed(_) => None,
+        }
+    }
+
+    /// Whether a row of an array that is too large follows `on_error`. In Spark's place it may not become a null, since
+    /// Spark would have decoded it.
+    pub(crate) fn tolerates_large_rows(&self) -> bool {
+        self.on_error() != OnError::Fail && self.0.options.options.dialect != Dialect::Spark
     }
 
     /// The GPU to use for this many bytes of host data, if any.
@@ -223,8 +245,12 @@ impl Decoder {
     }
 
     pub(crate) fn batcher(&self, rows: Rows, gpu: Option<Arc<OnGpu>>) -> Result<Batcher> {
-        if let Some(on_gpu) = &gpu {
-            self.load_kernels(on_gpu)?;
+        // Where the CPU may take over, it does so when the first launch meets the same failure.
+        if let Some(on_gpu) = &gpu
+            && let Err(error) = self.load_kernels(on_gpu)
+            && !self.may_leave_gpu()
+        {
+            return Err(error);
         }
         let host_rows = |array: &dyn Array| HostRows::new(array).public();
         match (rows, gpu) {

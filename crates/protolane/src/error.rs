@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use protolane_codegen::CodegenError;
 use protolane_cuda::DeviceError;
-use protolane_decode::{DecodeError, Fault};
+use protolane_decode::{Cause, DecodeError, Fault};
 use protolane_encode::EncodeError;
 use protolane_io::IoError;
 use protolane_parquet::WriteError;
@@ -27,6 +27,8 @@ pub struct Error {
     /// An error whose own source is this one's. It is never changed, so a panic cannot leave it in a broken state.
     inner: Option<Arc<AssertUnwindSafe<BoxedError>>>,
 }
+
+pub(crate) const LARGE_ROW_HINT: &str = "`.select()` decodes fewer columns";
 
 type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -212,8 +214,10 @@ impl IntoError for DecodeError {
         match self {
             Self::BadRow { row, fault } => BadRow::new(row, fault).into_error(),
             Self::Device(error) => error.into_error(),
-            Self::TooLarge(_) => {
-                Error::from_internal(ErrorKind::Data, self).with_hint(Some("`.select()` decodes fewer columns"))
+            Self::TooLarge(ref rows) => {
+                let fault = Fault { offset: 0, path: String::new(), cause: Cause::TooLarge };
+                let bad_row = Some(Box::new(BadRow::new(rows.start, fault)));
+                Error { bad_row, ..Error::from_internal(ErrorKind::Data, self) }.with_hint(Some(LARGE_ROW_HINT))
             }
             Self::Input(_) => Error::from_internal(ErrorKind::Usage, self),
             Self::Disagreement(_) => Error::from_internal(ErrorKind::Internal, self),

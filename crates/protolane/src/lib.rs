@@ -65,7 +65,7 @@ pub use parquet::{
 };
 pub use protolane_io::Framing;
 pub use protolane_parquet::read::{ArraySize, BatchPlan, IndexState, Step, StepKind};
-pub use protolane_plan::{Any, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, TimeUnit};
+pub use protolane_plan::{Any, ConfluentIndexes, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, TimeUnit};
 pub use scan::{Scan, ScanBuilder, ScanHandle};
 pub use schema::{Schema, SchemaBuilder};
 pub use stats::Stats;

@@ -103,12 +103,19 @@ fn batches_are_sized_by_their_output_and_one_huge_row_is_refused() {
     let with_items = |rows: i32, items: usize| {
         BinaryArray::from_iter_values(numbered(rows, 0).into_iter().map(|row| [row, [0x1a, 0].repeat(items)].concat()))
     };
-    let decoder = builder.device(Device::Cpu).build().unwrap();
+    let decoder = builder.clone().device(Device::Cpu).build().unwrap();
     let batches = decode_all(&decoder, &with_items(40, 1000));
     assert!(batches.iter().all(|batch| batch.len() <= 10), "rows of 2 kB make 16 MB of columns");
     assert_eq!(numbers(batches), (0..40).collect::<Vec<_>>());
     let error = decoder.decode(&with_items(1, 1 << 20)).unwrap().next().unwrap().unwrap_err();
     assert!(error.kind() == ErrorKind::Data && error.to_string().contains("row 0 is too large"), "{error}");
+    assert_eq!(error.bad_row().unwrap().row, 0);
+    for (on_error, len) in [(OnError::Skip, 0), (OnError::Null, 1)] {
+        let decoder = builder.clone().device(Device::Cpu).on_error(on_error).build().unwrap();
+        let batch = decoder.decode(&with_items(1, 1 << 20)).unwrap().next().unwrap().unwrap();
+        assert_eq!((batch.bad_rows(), batch.rows().len(), batch.rows().null_count()), (&[0][..], len, len));
+        batch.rows().to_data().validate_full().unwrap();
+    }
 }
 
 #[test]
@@ -197,6 +204,24 @@ fn device_arrays_cross_the_c_interface_without_a_copy() {
     let decoder = builder(NUMBERED).gpu(gpu.clone()).build().unwrap();
     let decoded = lend(decoder.decode_to_gpu(&rows).unwrap().next().unwrap().unwrap().into_rows());
     assert_eq!(decoded.to_host().unwrap().as_struct(), &decode_all(&decoder, &host)[0]);
+}
+
+#[test]
+fn columns_with_no_data_can_be_given_memory_of_their_own() {
+    let builder = builder("message M { sfixed32 row = 1; repeated int32 a = 3; repeated int32 b = 4; int64 c = 5; }");
+    let decoder = builder.gpu(gpu()).build().unwrap();
+    let rows = BinaryArray::from_iter_values(numbered(50, 0));
+    let columns = decoder.decode_to_gpu(&rows).unwrap().next().unwrap().unwrap().into_rows().children();
+    let unaliased: Vec<_> = columns.iter().map(|column| column.unaliased().unwrap()).collect();
+    let addresses = |columns: &[GpuArray]| -> std::collections::HashSet<u64> {
+        columns.iter().map(|column| column.buffers()[0].address()).collect()
+    };
+    assert!(addresses(&columns).len() < 4, "these columns share no memory");
+    assert_eq!(addresses(&unaliased).len(), 4);
+    assert_eq!(addresses(&unaliased[..1]), addresses(&columns[..1]), "a column with data is not copied");
+    for (column, own) in columns.iter().zip(&unaliased) {
+        assert_eq!(&own.to_host().unwrap(), &column.to_host().unwrap());
+    }
 }
 
 /// A decoder whose GPU has only this much memory.

@@ -7,12 +7,13 @@ use protolane::{Compression, Decoder, Device, Envelope, ErrorKind, Framing, GpuS
 use serde_json::json;
 
 /// A value for every option, none of which is its default.
-const EVERY_OPTION: [(&str, &str); 32] = [
+const EVERY_OPTION: [(&str, &str); 33] = [
     ("schema", "a,b.proto"),
     ("include", "a,b"),
     ("message", "M"),
     ("select", "a,b.c"),
     ("envelope", "skip:3"),
+    ("confluent_indexes", "unsigned"),
     ("on_error", "null"),
     ("enums", "number"),
     ("defaults", "all"),

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 
 use crate::capsules::{Batches, import_array, import_batch};
 use crate::device::{Array, with_columns};
-use crate::options::Options;
+use crate::options::{Options, with_keyword_names};
 use crate::work::{Failure, Outcome, Signals, Threads, detached};
 
 /// Each array of each batch costs some microseconds to hand over, so batches are larger than a cache would like.
@@ -44,8 +44,8 @@ enum Input {
     Device(GpuArray),
 }
 
-/// The times that were truncated, and the strings that were repaired.
-type Counts = (u64, u64);
+/// The times that were truncated, the strings that were repaired, and the batches' warnings.
+type Counts = (u64, u64, Vec<String>);
 
 #[pymethods]
 impl Decoder {
@@ -156,7 +156,8 @@ impl Decoder {
         decode: impl Fn(Rows) -> protolane::Result<protolane::Batches<A>>,
         finish: impl Fn(A, Option<ArrayRef>) -> Outcome<T>,
     ) -> Outcome<(Vec<T>, Counts)> {
-        let (mut finished, mut counts, mut before) = (Vec::new(), (0, 0), 0);
+        let (mut finished, mut before) = (Vec::new(), 0);
+        let (mut times_truncated, mut strings_repaired, mut warnings) = Counts::default();
         for input in inputs {
             let (rows, len) = match input {
                 Input::Host(array) => (Rows::Host(array), array.len()),
@@ -165,13 +166,15 @@ impl Decoder {
             for batch in decode(rows)? {
                 signals.check()?;
                 let batch = batch.map_err(|error| Failure::from(error).after_rows(before))?;
-                counts = (counts.0 + batch.stats().times_truncated, counts.1 + batch.stats().strings_repaired);
+                times_truncated += batch.stats().times_truncated;
+                strings_repaired += batch.stats().strings_repaired;
+                warnings.extend(batch.stats().warnings.iter().map(|warning| with_keyword_names(warning)));
                 let flag = (self.decoder.on_error() == OnError::Null).then(|| malformed(&batch));
                 finished.push(finish(batch.into_rows(), flag)?);
             }
             before += len;
         }
-        Ok((finished, counts))
+        Ok((finished, (times_truncated, strings_repaired, warnings)))
     }
 }
 

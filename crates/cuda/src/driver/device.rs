@@ -104,15 +104,11 @@ fn find_usable(ordinal: usize) -> Result<(DeviceInfo, Target)> {
     if ordinal >= count {
         return Err(DeviceError::Unavailable(format!("there is no gpu:{ordinal}; this machine has {count}")));
     }
-    let mut info = describe(ordinal).map_err(cannot_list)?;
-    let target = Target { capability: info.capability, cuda };
-    // NVRTC is large. Where it has worked before and is still in place, it is loaded only if a kernel is missing.
-    if info.problem.is_none() && !(nvrtc::is_installed(cuda) && target.is_in_cache()) {
-        info.problem = compiler_problem(cuda);
-    }
-    if let Some(problem) = &info.problem {
+    let info = describe(ordinal).map_err(cannot_list)?;
+    if let Some(problem) = info.problem.clone().or_else(|| compiler_problem(cuda)) {
         return Err(DeviceError::Unavailable(format!("gpu:{ordinal} ({}) is not usable: {problem}", info.name)));
     }
+    let target = Target::new(info.capability, cuda)?;
     Ok((info, target))
 }
 
@@ -243,7 +239,10 @@ impl Device {
         }
         let (mut module, mut function) = (null_mut(), null_mut());
         // SAFETY: `image` is a whole cubin: the compiler made it, and the cache checks its hash.
-        self.call("kernel loading", || unsafe { sys::cuModuleLoadData(&mut module, image.as_ptr().cast()) })?;
+        match self.call("kernel loading", || unsafe { sys::cuModuleLoadData(&mut module, image.as_ptr().cast()) }) {
+            Err(DeviceError::Failed(why)) => return Err(DeviceError::Kernels(why)),
+            outcome => outcome?,
+        }
         let name = CString::new(unit.kernel).unwrap_or_default();
         // SAFETY: the module is loaded for good, and both pointers are to live locals.
         self.call(unit.kernel, || unsafe { sys::cuModuleGetFunction(&mut function, module, name.as_ptr()) })?;

@@ -23,19 +23,20 @@ pub(super) struct Target {
     pub capability: (u32, u32),
     /// The major version of CUDA that the driver supports. It loads the code of any compiler up to that version.
     pub cuda: i32,
+    /// The version of NVRTC, as major and minor. A newer one may have a fault less, or make faster code.
+    pub compiler: (i32, i32),
 }
 
 impl Target {
-    /// How the cache's keys for this target end.
-    fn suffix(self) -> String {
-        format!("-sm_{}{}-cuda{}", self.capability.0, self.capability.1, self.cuda)
+    /// Loads the NVRTC that suits the driver, for its version.
+    pub fn new(capability: (u32, u32), cuda: i32) -> Result<Self> {
+        Ok(Self { capability, cuda, compiler: nvrtc::load(cuda)?.version })
     }
 
-    /// Whether the cache has any kernel for this target.
-    pub fn is_in_cache(self) -> bool {
-        let Some(folder) = cache::folder() else { return false };
-        let suffix = self.suffix();
-        Cache::existing(&folder).is_some_and(|cache| cache.keys().iter().any(|key| key.ends_with(&suffix)))
+    /// How the cache's keys for this target end.
+    fn suffix(self) -> String {
+        let Self { capability, cuda, compiler } = self;
+        format!("-sm_{}{}-cuda{cuda}-nvrtc{}.{}", capability.0, capability.1, compiler.0, compiler.1)
     }
 }
 
@@ -76,13 +77,13 @@ impl<'a> Unit<'a> {
 /// Compiles each kernel of `program` for a compute capability, on the current rayon pool, and gives their cubins. This
 /// needs NVRTC but no GPU, and uses no cache.
 pub fn compile(program: &Program, capability: (u32, u32)) -> Result<Vec<Vec<u8>>> {
-    let target = Target { capability, cuda: nvrtc::NEWEST_VERSION };
+    let target = Target::new(capability, nvrtc::NEWEST_VERSION)?;
     Unit::all(&[program]).into_par_iter().map(|unit| unit.compile(target)).collect()
 }
 
 /// Whether the cache has every kernel of `programs` as they are now, whole, and all for one kind of GPU.
 ///
-/// This does not start the driver, so it cannot tell whether that is the kind in this machine.
+/// This loads neither the driver nor NVRTC, so it cannot tell whether they are for this machine's GPU and compiler.
 pub fn has_cached_kernels(programs: &[&'static Program]) -> bool {
     cache::folder().is_some_and(|folder| has_all(&folder, &Unit::all(programs)))
 }
@@ -191,8 +192,9 @@ mod tests {
     use super::*;
     use crate::DeviceError;
 
-    const TARGET: Target = Target { capability: (9, 0), cuda: 13 };
-    const OTHER_TARGET: Target = Target { capability: (7, 5), cuda: 13 };
+    const TARGET: Target = Target { capability: (9, 0), cuda: 13, compiler: (13, 0) };
+    const OTHER_TARGET: Target = Target { capability: (7, 5), ..TARGET };
+    const OTHER_COMPILER: Target = Target { compiler: (13, 1), ..TARGET };
 
     fn program(comment: &str) -> Program {
         let source = format!("// {comment}\nKERNEL(a, 32) {{}}\nKERNEL(b, 32) {{}}\nKERNEL(c, 32) {{}}\n");
@@ -252,7 +254,9 @@ mod tests {
         let (program, root) = (program(""), tempfile::tempdir().unwrap());
         let (units, folder) = (Unit::all(&[&program]), root.path().join("cache"));
         images(Some(&folder), 1).0.get(units[1], TARGET).unwrap();
-        for (target, expected) in [(TARGET, &["c", "a"][..]), (TARGET, &[]), (OTHER_TARGET, &["c", "b", "a"])] {
+        let all = &["c", "b", "a"][..];
+        for (target, expected) in [(TARGET, &["c", "a"][..]), (TARGET, &[]), (OTHER_TARGET, all), (OTHER_COMPILER, all)]
+        {
             let (images, log) = images(Some(&folder), 1);
             pool(1).install(|| images.prepare(&units, target));
             assert_eq!(*images.get(units[1], target).unwrap(), *b"b");

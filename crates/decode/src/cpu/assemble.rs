@@ -10,8 +10,8 @@ use super::stage::Span;
 use super::strings::Strings;
 use super::{CpuBatchState, Flags, Overflow};
 use crate::arrays::assemble;
-use crate::json;
 use crate::validate::Verdict;
+use crate::{Cause, json};
 
 type Finished<T = ArrayData> = Result<T, Overflow>;
 
@@ -151,8 +151,9 @@ impl<'a> CpuBatchState<'a> {
             let is_present = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(index));
             let mut text = String::new();
             if is_present {
-                match json::from_bytes(self.plan, table, &self.stage.bytes()[span.range()], depth) {
+                match json::from_bytes(self.plan, table, &self.stage.bytes()[span.range()], depth, self.bytes_left) {
                     Ok(rendered) => text = rendered,
+                    Err(fault) if fault.cause == Cause::TooLarge => return Err(Overflow),
                     Err(_) => flags.push((index, Verdict::Bad)),
                 }
             }

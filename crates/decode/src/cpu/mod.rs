@@ -19,6 +19,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::StructArray;
+use arrow_schema::DataType;
 
 pub use compiled::Compile;
 use compiled::Compiler;
@@ -122,6 +123,13 @@ impl CpuDecoder {
     /// The rows from `start` that make a good batch.
     pub fn next_batch(&self, rows: &HostRows, start: usize) -> Range<usize> {
         rows.fitting(start, (self.batch_bytes / 4 / self.bytes_per_row).min(MOST_ROWS), self.batch_input_bytes)
+    }
+
+    /// The batch of one row that is bad without being decoded: a null if the plan keeps bad rows, and else empty.
+    pub fn bad_row(&self, row: usize) -> Decoded<StructArray> {
+        let len = usize::from(self.plan.on_error == BadRows::Null);
+        let rows = Zeros::default().null(&DataType::Struct(self.plan.columns.clone()), len).into();
+        Decoded { rows, input: row..row + 1, bad_rows: vec![row], counts: Counts::default() }
     }
 
     /// Decodes `rows[input]` as one batch.

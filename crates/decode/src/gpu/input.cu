@@ -1,9 +1,10 @@
 // From an Arrow array of rows to the spans of their messages.
 
-// Reads one of Confluent's zigzag varints, which may not be negative.
-INLINE u64 read_index(Reader& reader) {
+// Reads one of Confluent's varints. A zigzag one may not be negative.
+INLINE u64 read_index(const RowsJob& job, Reader& reader) {
   u32 size;
   u64 raw = reader.varint(size);
+  if (job.envelope == CONFLUENT_UNSIGNED) return raw;
   if (raw % 2) reader.fail();
   return raw / 2;
 }
@@ -13,12 +14,13 @@ INLINE void pass_confluent_header(const Context& context, const RowsJob& job, Re
   u32 magic = u8(reader.peek(reader.at));
   if (magic > 1) reader.fail();
   reader.skip(magic == 0 ? 1 + 4 : 1 + 16);
-  const u32* wanted = context.indexes + job.first_index;
-  u64 count = read_index(reader);
+  if (job.envelope == CONFLUENT_NO_INDEXES) return;
+  const u32* wanted = context.indexes;
+  u64 count = read_index(job, reader);
   // A count of zero stands for the one index 0.
   if (count == 0 ? job.index_count != 1 || wanted[0] != 0 : count != job.index_count) reader.fail();
   for (u32 at = 0; at < count && !reader.failed; at++)
-    if (read_index(reader) != wanted[at]) reader.fail();
+    if (read_index(job, reader) != wanted[at]) reader.fail();
 }
 
 INLINE Span row_span(const Context& context, const RowsJob& job, u32 row) {
@@ -41,7 +43,7 @@ KERNEL(find_rows, TILE, 1024, Context, RowsJob) {
   u64 bit = job.first_bit + row;
   bool is_present = row < job.count && (!job.validity || job.validity[bit / 8] >> bit % 8 & 1);
   Reader reader(common, is_present ? row_span(common, job, row) : Span{});
-  if (is_present && job.index_count) pass_confluent_header(common, job, reader);
+  if (is_present && job.envelope != FIXED_HEADER) pass_confluent_header(common, job, reader);
   else if (is_present) reader.skip(job.header_bytes);
   if (reader.failed) mark_row(common, nullptr, row, MALFORMED);
   u32 present = ballot(is_present && !reader.failed);

@@ -8,7 +8,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use protolane_cuda::scan::{Items, TILE, TileStarts};
 use protolane_cuda::{DeviceArray, DeviceBuffer, Jobs, Kernel, Ptr, Stream, device_constants, device_structs};
-use protolane_plan::Header;
+use protolane_plan::{ConfluentIndexes, Header};
 
 use super::LARGEST_REGION;
 use super::batch::{BatchResult, Content, GpuBatchState, ROWS, Stop, TableNode, vector_bytes};
@@ -21,6 +21,10 @@ device_constants! {
         OFFSETS = 0,
         LARGE_OFFSETS = 1,
         STARTS_AND_SIZES = 2,
+        FIXED_HEADER = 0,
+        CONFLUENT_ZIGZAG = 1,
+        CONFLUENT_UNSIGNED = 2,
+        CONFLUENT_NO_INDEXES = 3,
     }
 }
 
@@ -39,8 +43,9 @@ device_structs! {
         layout: u32,
         count: u32,
         header_bytes: u32,
-        /// In `Context::indexes`: the message indexes that a Confluent header must have, if there is one.
-        first_index: u32,
+        /// `FIXED_HEADER`, or a kind of Confluent header.
+        envelope: u32,
+        /// How many message indexes a Confluent header must have. `Context::indexes` starts with them.
         index_count: u32,
     }
 
@@ -269,9 +274,16 @@ impl GpuBatchState<'_> {
         let bitmap_bytes = vector_bytes(input.rows, 1);
         let spans = self.slab([span_bytes], false)?.take(span_bytes);
         let present = self.slab([bitmap_bytes], true)?.take(bitmap_bytes);
-        let (header_bytes, index_count) = match &self.plan.header {
-            Header::Fixed(bytes) => (*bytes, 0),
-            Header::Confluent { indexes, .. } => (0, indexes.len() as u32),
+        let (envelope, header_bytes, index_count) = match &self.plan.header {
+            Header::Fixed(bytes) => (FIXED_HEADER, *bytes, 0),
+            Header::Confluent(header) => {
+                let envelope = match header.counting {
+                    ConfluentIndexes::None => CONFLUENT_NO_INDEXES,
+                    ConfluentIndexes::Unsigned => CONFLUENT_UNSIGNED,
+                    _ => CONFLUENT_ZIGZAG,
+                };
+                (envelope, 0, header.root_indexes(header.counting).len() as u32)
+            }
         };
         let job = RowsJob {
             starts: input.starts.ptr(),
@@ -286,7 +298,7 @@ impl GpuBatchState<'_> {
             layout: input.layout,
             count: input.rows as u32,
             header_bytes,
-            first_index: 0,
+            envelope,
             index_count,
         };
         // SAFETY: every buffer has an item for each row, and the kernel checks each row against the input's extent.

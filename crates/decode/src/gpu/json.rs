@@ -1,14 +1,17 @@
 //! Renders JSON columns on the host, and puts the text back in the arena.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use arrow_buffer::bit_util;
 use protolane_cuda::{Jobs, Kernel, Ptr, device_structs};
 use protolane_plan::{Store, TableId};
 use rayon::prelude::*;
 
+use super::LARGEST_REGION;
 use super::batch::{BatchResult, GpuBatchState, Items, Stop, VectorId};
 use super::kernels::{IN_ARENA, MALFORMED, PROGRAM, Space, Span, UNSETTLED};
-use crate::json;
 use crate::validate::{self, Verdict};
+use crate::{Cause, json};
 
 device_structs! {
     pub struct FaultJob {
@@ -47,6 +50,8 @@ impl GpuBatchState<'_> {
             _ => &copies[1][(start - IN_ARENA) as usize..][..length as usize],
         };
 
+        // The text of all threads so far, and how much the arena could ever take.
+        let (text_bytes, most_text) = (AtomicUsize::new(0), LARGEST_REGION.saturating_sub(used));
         let mut next_copy = 2;
         let mut text = Vec::new();
         let mut faults = Jobs::new(1);
@@ -55,15 +60,31 @@ impl GpuBatchState<'_> {
                 bytemuck::pod_collect_to_vec(&copies[next_copy][..self.len_of(column.spans) * size_of::<Span>()]);
             let present = column.present.map(|_| &copies[next_copy + 1]);
             next_copy += 1 + usize::from(present.is_some());
-            let render = |(index, &span): (usize, &Span)| match bytes_of(span) {
-                _ if present.is_some_and(|present| !bit_util::get_bit(present, index)) => Ok(String::new()),
-                bytes => json::from_bytes(plan, column.table, bytes, column.depth).map_err(|_| {
-                    let is_malformed =
-                        validate::message(plan, column.table, bytes, 0..bytes.len(), column.depth) == Verdict::Bad;
-                    if is_malformed { MALFORMED } else { UNSETTLED }
-                }),
+            let render = |(index, &span): (usize, &Span)| {
+                if present.is_some_and(|present| !bit_util::get_bit(present, index)) {
+                    return Ok(String::new());
+                }
+                let bytes = bytes_of(span);
+                let room = most_text.saturating_sub(text_bytes.load(Relaxed));
+                match json::from_bytes(plan, column.table, bytes, column.depth, room) {
+                    Ok(value) => {
+                        text_bytes.fetch_add(value.len(), Relaxed);
+                        Ok(value)
+                    }
+                    Err(fault) if fault.cause == Cause::TooLarge => {
+                        text_bytes.fetch_add(room + 1, Relaxed);
+                        Ok(String::new())
+                    }
+                    Err(_) => match validate::message(plan, column.table, bytes, 0..bytes.len(), column.depth) {
+                        Verdict::Bad => Err(MALFORMED),
+                        _ => Err(UNSETTLED),
+                    },
+                }
             };
             let rendered: Vec<_> = spans.par_iter().enumerate().map(render).collect();
+            if text_bytes.load(Relaxed) > most_text {
+                return Err(Stop::TooLarge);
+            }
             let vector = &self.vectors[column.spans];
             for (index, (span, value)) in spans.iter_mut().zip(rendered).enumerate() {
                 let value = value.unwrap_or_else(|verdict| {

@@ -150,8 +150,8 @@ pub struct DeviceRules {
 impl Rules {
     pub fn new(plan: &Plan) -> Self {
         let mut rules = Self::default();
-        if let Header::Confluent { indexes, .. } = &plan.header {
-            rules.indexes.clone_from(indexes);
+        if let Header::Confluent(header) = &plan.header {
+            rules.indexes = header.root_indexes(header.counting).to_vec();
         }
         for enumeration in &plan.enums {
             let smallest = enumeration.values[0].0;

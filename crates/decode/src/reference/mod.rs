@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow_array::StructArray;
-use protolane_plan::{BadRows, Plan, TableId};
+use protolane_plan::{BadRows, ConfluentIndexes, Header, Plan, TableId};
 
 use crate::{Counts, DecodeError, Decoded, Fault, HostRows, Result, header};
 
@@ -22,6 +22,17 @@ pub(crate) enum Value {
     Number(u64),
     Bytes(Vec<u8>),
     Message(Message),
+    Json(JsonMessage),
+}
+
+/// A message that becomes JSON text. It is known to be well formed, and is kept as its bytes, which take less memory.
+#[derive(Clone, Debug)]
+pub(crate) struct JsonMessage {
+    table: TableId,
+    /// Where its first fragment starts in the row.
+    offset: usize,
+    /// Its fragments, joined.
+    bytes: Vec<u8>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,28 +68,54 @@ impl Message {
 pub(crate) struct Context<'a> {
     pub plan: &'a Plan,
     pub counts: Counts,
+    /// Whether values are dropped as soon as they are parsed.
+    only_checks: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        Self { plan, counts: Counts::default() }
+        Self { plan, counts: Counts::default(), only_checks: false }
     }
 
-    /// Parses `bytes` as one message that lies `depth` levels below the root, and leaves it unconverted.
-    pub fn read(&mut self, table: TableId, bytes: &[u8], depth: u32) -> std::result::Result<Message, Fault> {
-        let mut message = Message::new(table, 0);
-        self.merge(&mut message, bytes, 0..bytes.len(), depth)?;
-        self.settle(&mut message, None)?;
-        Ok(message)
+    /// Parses `bytes[range]` as one message that lies `depth` levels below the root, and keeps nothing of it.
+    pub fn check(
+        &mut self,
+        table: TableId,
+        bytes: &[u8],
+        range: Range<usize>,
+        depth: u32,
+    ) -> std::result::Result<(), Fault> {
+        let before = std::mem::replace(&mut self.only_checks, true);
+        let outcome = self.merge(&mut Message::new(table, range.start), bytes, range, depth);
+        self.only_checks = before;
+        outcome
     }
 
     fn row(&mut self, row: &[u8]) -> std::result::Result<Message, Fault> {
-        let start = header::message_start(self.plan, row)?;
+        self.message_from(row, header::message_start(self.plan, row)?)
+    }
+
+    fn message_from(&mut self, row: &[u8], start: usize) -> std::result::Result<Message, Fault> {
         let mut message = Message::new(self.plan.root, start);
         self.merge(&mut message, row, start..row.len(), 0)?;
         self.settle(&mut message, Some(&mut Vec::new()))?;
         Ok(message)
     }
+}
+
+/// A way of counting Confluent's indexes, other than the plan's, by which `row` is good.
+pub fn fitting_indexes(plan: &Plan, row: &[u8]) -> Option<ConfluentIndexes> {
+    use ConfluentIndexes as Counting;
+    let Header::Confluent(confluent) = &plan.header else { return None };
+    for counting in [Counting::Declared, Counting::Normalized, Counting::Unsigned, Counting::None] {
+        if counting != confluent.counting
+            && let Ok(start) = header::confluent_end(confluent, counting, row)
+            && Context::new(plan).message_from(row, start).is_ok()
+        {
+            return Some(counting);
+        }
+    }
+    None
 }
 
 /// What is wrong with `row`, if anything.

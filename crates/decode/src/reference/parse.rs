@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use protolane_plan::{Field, Kind, MAX_DEPTH, Text};
+use protolane_plan::{Field, Kind, MAX_DEPTH, Shape, Text};
 
-use super::{Context, Message, Value};
+use super::{Context, JsonMessage, Message, Value};
 use crate::validate::is_unlisted;
 use crate::wire::{self, Payload, Reader, Tag};
 use crate::{Cause, Fault, text};
@@ -87,7 +87,7 @@ impl Context<'_> {
             return if record.field.strict { Err(record.fault(Cause::UnlistedEnum(raw as i32))) } else { Ok(()) };
         }
         self.take_earlier(message, record);
-        message.fields.entry(record.index).or_default().push(Value::Number(raw));
+        self.keep(message, record, Value::Number(raw));
         Ok(())
     }
 
@@ -95,6 +95,15 @@ impl Context<'_> {
         let field = record.field;
         let bytes = &record.row[range.clone()];
         let value = match (field.child, self.take_earlier(message, record)) {
+            (Some(table), earlier) if self.plan.tables[table].shape == Shape::Json && !self.only_checks => {
+                let mut json = match earlier {
+                    Some(Value::Json(json)) => json,
+                    _ => JsonMessage { table, offset: range.start, bytes: Vec::new() },
+                };
+                self.check(table, record.row, range, record.depth + 1)?;
+                json.bytes.extend_from_slice(bytes);
+                Value::Json(json)
+            }
             (Some(table), earlier) => {
                 let mut child =
                     if let Some(Value::Message(child)) = earlier { child } else { Message::new(table, range.start) };
@@ -114,8 +123,14 @@ impl Context<'_> {
                 Value::Bytes(repaired)
             }
         };
-        message.fields.entry(record.index).or_default().push(value);
+        self.keep(message, record, value);
         Ok(())
+    }
+
+    fn keep(&self, message: &mut Message, record: &Record, value: Value) {
+        if !self.only_checks {
+            message.fields.entry(record.index).or_default().push(value);
+        }
     }
 
     /// Makes room for a new value: erases the field's rivals in a oneof, and removes its own value if it is singular.

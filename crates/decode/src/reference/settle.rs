@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use protolane_plan::{Constant, Kind, Shape, Table};
 
-use super::{Context, Message, Value};
+use super::{Context, JsonMessage, Message, Value};
 use crate::wire::{unzigzag32, unzigzag64};
 use crate::{Cause, Fault, json};
 
@@ -24,7 +24,11 @@ impl<'a> Context<'a> {
             }
             let Some(child) = field.child else { continue };
             if field.column.as_ref().is_some_and(|column| column.default.is_some()) {
-                message.fields.entry(index).or_insert(vec![Value::Message(Message::new(child, message.offset))]);
+                let empty = match self.plan.tables[child].shape {
+                    Shape::Json => Value::Json(JsonMessage { table: child, offset: message.offset, bytes: Vec::new() }),
+                    _ => Value::Message(Message::new(child, message.offset)),
+                };
+                message.fields.entry(index).or_insert(vec![empty]);
             }
             let Some(values) = message.fields.get_mut(&index) else { continue };
             if field.repeated && self.plan.tables[child].shape == (Shape::Entry { pruned: true }) {
@@ -41,6 +45,14 @@ impl<'a> Context<'a> {
     }
 
     fn settle_value(&mut self, value: &mut Value, ancestors: Ancestors<'_, 'a>) -> Result<(), Fault> {
+        if let Value::Json(JsonMessage { table, offset, bytes }) = value {
+            let place = |fault| Fault { offset: *offset, ..fault };
+            if ancestors.is_none() {
+                return json::check(self.plan, *table, bytes).map_err(place);
+            }
+            let text = json::from_bytes(self.plan, *table, bytes, 0, json::LONGEST_TEXT).map_err(place)?;
+            *value = Value::Bytes(text.into_bytes());
+        }
         let Value::Message(message) = value else { return Ok(()) };
         let table = &self.plan.tables[message.table];
         let Some(ancestors) = ancestors else { return self.settle(message, None) };
@@ -53,11 +65,6 @@ impl<'a> Context<'a> {
                     .ok_or(Fault::at(message.offset, Cause::TimeRange { seconds, nanos }))?;
                 self.counts.times_truncated += u64::from(rule.truncates(nanos) && table.columns().next().is_some());
                 *value = Value::Number(time as u64);
-            }
-            Shape::Json => {
-                self.settle(message, None)?;
-                let text = json::render(self.plan, message);
-                *value = Value::Bytes(text.map_err(|fault| Fault { offset: message.offset, ..fault })?.into_bytes());
             }
             Shape::Struct
                 if ancestors.iter().filter(|&&name| name == table.name).count() >= self.plan.max_recursion as usize =>

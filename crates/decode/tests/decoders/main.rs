@@ -1,6 +1,7 @@
 //! Every test here runs the reference, CPU and GPU decoders. The kernels run under the emulator, or on GPU 0 when
 //! `PROTOLANE_TEST_GPU` is set.
 
+mod confluent;
 mod corpus;
 mod harness;
 mod layouts;

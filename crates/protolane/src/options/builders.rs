@@ -44,7 +44,7 @@ impl Options {
         let mut builder = Decoder::builder(schema).select(&self.decoder.select);
         pass_on!(self.schema => builder: message);
         pass_on!(self.decoder => builder: envelope, on_error, enums, defaults, maps, time_unit, max_recursion, any);
-        pass_on!(self.decoder => builder: dialect, spark_version);
+        pass_on!(self.decoder => builder: confluent_indexes, dialect, spark_version);
         pass_on!(self.resources => builder: device, engine);
         for (key, value) in &self.decoder.option {
             builder = builder.spark_option(key, value);

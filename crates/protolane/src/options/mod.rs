@@ -81,6 +81,9 @@ pub struct DecoderOptions {
     /// What precedes the message in each row.
     #[serde(with = "as_text")]
     pub envelope: Option<Envelope>,
+    /// How the producer counted Confluent's message indexes.
+    #[serde(with = "as_text")]
+    pub confluent_indexes: Option<crate::ConfluentIndexes>,
     /// What becomes of a bad row.
     #[serde(with = "as_text")]
     pub on_error: Option<OnError>,

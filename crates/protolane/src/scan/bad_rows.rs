@@ -1,10 +1,10 @@
 //! Says where a bad row is, and what is wrong with it.
 
-use protolane_decode::DecodeError;
+use protolane_decode::{Cause, DecodeError};
 use protolane_io::{Origin, Provenance};
 
 use super::hints;
-use crate::error::IntoError;
+use crate::error::{IntoError, LARGE_ROW_HINT};
 use crate::{BadRow, Decoder, Error, Result};
 
 /// A row that is known to be bad.
@@ -12,14 +12,17 @@ pub(super) struct Rejected {
     origin: Origin,
     /// Why, if its reader found that out.
     damage: Option<String>,
+    /// Whether it was refused for the size of its columns.
+    is_too_large: bool,
     pub bytes: Vec<u8>,
 }
 
 impl Rejected {
-    pub fn new(provenance: &Provenance, index: usize, bytes: &[u8]) -> Self {
+    pub fn new(provenance: &Provenance, index: usize, bytes: &[u8], is_too_large: bool) -> Self {
         Self {
             origin: provenance.locate(index),
             damage: provenance.damage(index).map(String::from),
+            is_too_large,
             bytes: bytes.to_vec(),
         }
     }
@@ -32,6 +35,7 @@ impl Rejected {
         let Origin { head, row, offset: frame, .. } = &self.origin;
         let (offset, path, cause) = match &self.damage {
             Some(cause) => (0, String::new(), cause.clone()),
+            None if self.is_too_large => (0, String::new(), Cause::TooLarge.to_string()),
             None => {
                 let bad = decoder
                     .explain(&self.bytes)
@@ -45,7 +49,11 @@ impl Rejected {
 
     /// The error, with hints at options that may suit the input better.
     pub fn describe(&self, decoder: &Decoder) -> Error {
-        let hint = hints::for_bad_row(decoder, &self.origin.head, &self.bytes);
+        let hint = if self.is_too_large {
+            Some(LARGE_ROW_HINT.into())
+        } else {
+            hints::for_bad_row(decoder, &self.origin.head, &self.bytes)
+        };
         match self.explain(decoder) {
             Ok(bad) => bad.into_error().with_hint(hint).with_hint(decoder.0.plan.failure_note),
             Err(error) => error,

@@ -1,6 +1,6 @@
 //! Decodes a scan's chunks with one schema, and accounts for each bad row.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -46,6 +46,8 @@ pub(super) struct StagedChunk {
     provenance: Provenance,
     /// The most rows to try in a batch. It shrinks when a batch is too large, and then grows slowly.
     most_rows: AtomicUsize,
+    /// The rows that have been found too large even for a batch of their own.
+    too_large: Mutex<HashSet<usize>>,
 }
 
 enum StagedRecords {
@@ -80,7 +82,8 @@ impl StagedChunk {
     }
 
     fn rejected(&self, index: usize, lane: &Lane) -> Result<Rejected> {
-        Ok(Rejected::new(&self.provenance, index, self.on_host(lane)?.get(index).unwrap_or_default()))
+        let bytes = self.on_host(lane)?.get(index).unwrap_or_default();
+        Ok(Rejected::new(&self.provenance, index, bytes, lock(&self.too_large).contains(&index)))
     }
 }
 
@@ -95,6 +98,7 @@ fn marks(rows: Range<usize>, marked: impl IntoIterator<Item = usize>) -> Boolean
 
 impl FixedSchema {
     pub fn new(decoder: Decoder, tally: Arc<Tally>, chunk_bytes: usize) -> Self {
+        tally.set_decoder_warning(decoder.warning());
         Self { decoder, gpus: Mutex::default(), tally, most_sent_ahead: 8 * chunk_bytes, large_row: Mutex::default() }
     }
 
@@ -142,6 +146,12 @@ impl FixedSchema {
             } else if (is_out_of_memory || matches!(error, DecodeError::TooLarge(_))) && rows.len() > 1 {
                 rows.end = rows.start + rows.len() / 2;
                 chunk.most_rows.store(rows.len(), Relaxed);
+            } else if let DecodeError::TooLarge(_) = error {
+                lock(&chunk.too_large).insert(rows.start);
+                if self.decoder.on_error() == OnError::Fail {
+                    return Ok(None);
+                }
+                return Ok(Some(Batch::from_cpu(self.decoder.0.cpu.bad_row(rows.start))));
             } else {
                 return Err(error.into_error().with_hint(self.decoder.0.plan.failure_note));
             }
@@ -285,8 +295,8 @@ impl Schemas for FixedSchema {
             StagedRecords::Cpu(rows)
         };
         let (kept_bytes_per_row, most_rows) = (kept_bytes.div_ceil(chunk.rows), AtomicUsize::new(usize::MAX));
-        let (kept, provenance) = (chunk.kept, chunk.provenance);
-        Ok((StagedChunk { records, original, kept, kept_bytes_per_row, provenance, most_rows }, footprint))
+        let (kept, provenance, too_large) = (chunk.kept, chunk.provenance, Mutex::default());
+        Ok((StagedChunk { records, original, kept, kept_bytes_per_row, provenance, most_rows, too_large }, footprint))
     }
 
     fn decode(

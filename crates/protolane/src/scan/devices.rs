@@ -118,7 +118,7 @@ impl LateGpu {
             if let Ok(gpu) = info_span!("open gpu").in_scope(|| Gpu::open(0))
                 && let Err(error) = start_gpus(vec![within_limit(&gpu, self.memory_limit)], &self.programs, lane)
             {
-                lane.gpus().abandon(&error);
+                lane.gpus().abandon(&error.first_line());
             }
             Ok(())
         })

@@ -55,7 +55,7 @@ pub(super) fn for_bad_row(decoder: &Decoder, head: &Head, row: &[u8]) -> Option<
     if for_framing.is_none() && needs_confluent(decoder, row) {
         return Some("the row starts with a Confluent header; try `.envelope(confluent)`".into());
     }
-    for_framing
+    for_framing.or_else(|| decoder.confluent_hint(row))
 }
 
 /// What the counts of a finished scan should make the user look at.

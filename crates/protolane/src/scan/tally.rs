@@ -25,6 +25,8 @@ pub(crate) struct Tally {
 struct Counts {
     stats: Stats,
     first_bad_row: Option<String>,
+    /// What the decoder has to say about its rows.
+    decoder_warning: Option<String>,
     /// The first Parquet input whose decode index is there but cannot be used.
     unusable_index: Option<(String, IndexState)>,
 }
@@ -74,6 +76,10 @@ impl Tally {
         stats.host_rows += batch.host_rows;
     }
 
+    pub fn set_decoder_warning(&self, warning: Option<String>) {
+        lock(&self.counts).decoder_warning = warning;
+    }
+
     pub fn has_first_bad_row(&self) -> bool {
         lock(&self.counts).first_bad_row.is_some()
     }
@@ -97,7 +103,9 @@ impl Tally {
     /// The counts and their warnings.
     pub fn stats(&self) -> Stats {
         let counts = lock(&self.counts);
-        let warnings = hints::warnings(&counts.stats, counts.first_bad_row.as_deref(), counts.unusable_index.as_ref());
+        let mut warnings =
+            hints::warnings(&counts.stats, counts.first_bad_row.as_deref(), counts.unusable_index.as_ref());
+        warnings.extend(counts.decoder_warning.clone());
         Stats { warnings, ..counts.stats.clone() }
     }
 }

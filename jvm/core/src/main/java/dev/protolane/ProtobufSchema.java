@@ -120,7 +120,7 @@ public final class ProtobufSchema implements Serializable {
   public static final class Builder {
     private static final Set<String> MAPPING =
         Set.of("envelope", "enums", "defaults", "maps", "time-unit", "max-recursion", "any", "dialect",
-          "spark-version");
+          "spark-version", "confluent-indexes");
 
     private final byte[] descriptorSet;
     private final List<String> flags = new ArrayList<>();

@@ -105,6 +105,16 @@ class DecoderTest {
     }
   }
 
+  @Test
+  void confluentIndexesCanBeLeftOut() {
+    ProtobufSchema schema = orders().option("envelope", "confluent").option("confluent-indexes", "none").build();
+    try (VarBinaryVector rows = rows(1, "0000000007" + ORDER);
+        Decoder decoder = Decoder.builder(schema).build();
+        StructVector decoded = (StructVector) decoder.decode(rows, allocator)) {
+      assertEquals("7", decoded.getChild("id").getObject(0).toString());
+    }
+  }
+
   private static Object deserialize(String stored) throws IOException, ClassNotFoundException {
     return new ObjectInputStream(new ByteArrayInputStream(stored.getBytes(StandardCharsets.ISO_8859_1))).readObject();
   }

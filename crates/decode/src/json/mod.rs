@@ -1,26 +1,48 @@
 //! `Struct`, `Value`, `ListValue` and `Any` as compact ProtoJSON, with declared field names.
 
+mod view;
+
 use std::fmt::{Display, LowerExp, Write};
 
-use base64::Engine;
+use base64::display::Base64Display;
+use base64::prelude::BASE64_STANDARD;
 use protolane_plan::{Field, Kind, Plan, Shape, Table, TableId};
+use view::{Value, View};
 
-use crate::reference::{Context, Message, Value};
+use crate::reference::Context;
+use crate::validate::{self, Verdict};
 use crate::wire::{unzigzag32, unzigzag64};
 use crate::{Cause, Fault};
 
+/// A column's offsets allow no longer text.
+pub const LONGEST_TEXT: usize = i32::MAX as usize;
+
 type Rendered = Result<(), Fault>;
 
-/// The JSON text of the message in `bytes`, which lies `depth` levels below the root.
-pub fn from_bytes(plan: &Plan, table: TableId, bytes: &[u8], depth: u32) -> Result<String, Fault> {
-    render(plan, &Context::new(plan).read(table, bytes, depth)?)
+/// The JSON text of the message in `bytes`, which lies `depth` levels below the root. This stops with
+/// [`Cause::TooLarge`] as soon as the text passes `room` bytes.
+pub fn from_bytes(plan: &Plan, table: TableId, bytes: &[u8], depth: u32, room: usize) -> Result<String, Fault> {
+    let mut writer = Writer { plan, out: String::new(), room: room.min(LONGEST_TEXT) };
+    // What an `Any` holds is parsed apart from its row, so its depth counts from here.
+    writer.message(&read(plan, table, bytes, depth)?, 0)?;
+    writer.check_room()?;
+    Ok(writer.out)
 }
 
-/// What an `Any` holds is parsed apart from its row, so its depth counts from here.
-pub fn render(plan: &Plan, message: &Message) -> Result<String, Fault> {
-    let mut writer = Writer { plan, out: String::new() };
-    writer.message(message, 0)?;
-    Ok(writer.out)
+/// Checks a message as [`from_bytes`] does before it writes anything.
+pub fn check(plan: &Plan, table: TableId, bytes: &[u8]) -> Result<(), Fault> {
+    read(plan, table, bytes, 0).map(drop)
+}
+
+fn read<'a>(plan: &'a Plan, table: TableId, bytes: &'a [u8], depth: u32) -> Result<View<'a>, Fault> {
+    if validate::message(plan, table, bytes, 0..bytes.len(), depth) == Verdict::Bad {
+        Context::new(plan).check(table, bytes, 0..bytes.len(), depth)?;
+    }
+    let message = View::new(plan, table, bytes, std::iter::once(0..bytes.len()));
+    if plan.json.has_required_fields {
+        message.check_required()?;
+    }
+    Ok(message)
 }
 
 /// The well-known types that are not written as an object of their fields.
@@ -54,11 +76,17 @@ fn special(table: &Table) -> Option<Special> {
 struct Writer<'a> {
     plan: &'a Plan,
     out: String,
+    /// How long `out` may be.
+    room: usize,
 }
 
 impl Writer<'_> {
     fn write(&mut self, text: impl Display) {
         let _ = write!(self.out, "{text}");
+    }
+
+    fn check_room(&self) -> Rendered {
+        if self.out.len() > self.room { Err(Fault::at(0, Cause::TooLarge)) } else { Ok(()) }
     }
 
     /// Writes a comma, unless this is the first item of an object or array.
@@ -68,8 +96,8 @@ impl Writer<'_> {
         }
     }
 
-    fn message(&mut self, message: &Message, depth: u32) -> Rendered {
-        let table = &self.plan.tables[message.table];
+    fn message(&mut self, message: &View, depth: u32) -> Rendered {
+        let table = message.table;
         match special(table) {
             Some(Special::Any) => self.any(message, depth)?,
             Some(kind @ (Special::Timestamp | Special::Duration)) => {
@@ -83,15 +111,15 @@ impl Writer<'_> {
                 self.string(&text.ok_or(Fault::at(0, Cause::TimeRange { seconds, nanos }))?);
             }
             Some(Special::FieldMask) => self.write(serde_json::Value::from(field_mask(message, self.plan.json.java))),
-            Some(Special::Value) => match message.fields.keys().next() {
-                Some(&index)
+            Some(Special::Value) => match message.first_present() {
+                Some(index)
                     if self.plan.json.java
                         && table.fields[index].kind == Kind::Double
                         && !f64::from_bits(message.number(index)).is_finite() =>
                 {
                     return Err(Fault::at(0, Cause::NotFinite));
                 }
-                Some(&index) => self.field(message, index, depth)?,
+                Some(index) => self.field(message, index, depth)?,
                 None => self.write("null"),
             },
             Some(Special::OnlyField) => self.field(message, 0, depth)?,
@@ -104,13 +132,14 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn any(&mut self, any: &Message, depth: u32) -> Rendered {
-        let url = String::from_utf8_lossy(any.bytes(0));
+    fn any(&mut self, any: &View, depth: u32) -> Rendered {
+        let (url, value) = (any.bytes(0), any.bytes(1));
+        let url = String::from_utf8_lossy(&url);
         self.write('{');
-        if !url.is_empty() || !any.bytes(1).is_empty() {
+        if !url.is_empty() || !value.is_empty() {
             let table = url.trim_end_matches('/').rsplit_once('/').and_then(|(_, name)| self.plan.json.types.get(name));
             let table = *table.ok_or_else(|| Fault::at(0, Cause::UnknownAny(url.to_string())))?;
-            let packed = Context::new(self.plan).read(table, any.bytes(1), depth + 1)?;
+            let packed = read(self.plan, table, &value, depth + 1)?;
             self.write("\"@type\":");
             self.string(&url);
             if special(&self.plan.tables[table]).is_some() {
@@ -124,11 +153,11 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn members(&mut self, message: &Message, depth: u32) -> Rendered {
-        let table = &self.plan.tables[message.table];
+    fn members(&mut self, message: &View, depth: u32) -> Rendered {
+        let table = message.table;
         for &index in &table.by_number {
             let field = &table.fields[index];
-            let is_absent = message.get(index).is_none_or(|value| field.implicit && is_zero(field, value));
+            let is_absent = !message.has(index) || (field.implicit && is_zero(message, index));
             // An entry shows its zeros too, unless one is an entry, which could go on for ever.
             let shows_zero = is_entry(table) && !field.child.is_some_and(|child| is_entry(&self.plan.tables[child]));
             // Spark gives its printer no extensions.
@@ -147,25 +176,25 @@ impl Writer<'_> {
     }
 
     /// Writes a field's value, list or map, whether or not it is present.
-    fn field(&mut self, message: &Message, index: usize, depth: u32) -> Rendered {
-        let field = &self.plan.tables[message.table].fields[index];
+    fn field(&mut self, message: &View, index: usize, depth: u32) -> Rendered {
+        let field = &message.table.fields[index];
         if !field.repeated {
-            return self.value(field, message.get(index).unwrap_or(&self.zero(field)), depth);
+            return self.value(field, &message.get(index).unwrap_or_else(|| message.zero(index)), depth);
         }
         let is_map = field.child.is_some_and(|child| is_entry(&self.plan.tables[child]));
         self.write(if is_map { '{' } else { '[' });
-        for value in message.fields.get(&index).into_iter().flatten() {
+        for value in message.items(index) {
             self.separate();
-            match value {
+            match &value {
                 Value::Message(entry) if is_map => self.entry(entry, depth + 1)?,
-                _ => self.value(field, value, depth)?,
+                _ => self.value(field, &value, depth)?,
             }
         }
         self.write(if is_map { '}' } else { ']' });
         Ok(())
     }
 
-    fn entry(&mut self, entry: &Message, depth: u32) -> Rendered {
+    fn entry(&mut self, entry: &View, depth: u32) -> Rendered {
         let key_at = self.out.len();
         self.field(entry, 0, depth)?;
         if !self.out.ends_with('"') {
@@ -176,22 +205,14 @@ impl Writer<'_> {
         self.field(entry, 1, depth)
     }
 
-    fn zero(&self, field: &Field) -> Value {
-        match field.child {
-            Some(table) => Value::Message(Message::new(table, 0)),
-            None if field.kind.is_packable() => Value::Number(0),
-            None => Value::Bytes(Vec::new()),
-        }
-    }
-
     fn value(&mut self, field: &Field, value: &Value, depth: u32) -> Rendered {
         match value {
             Value::Message(message) => self.message(message, depth + 1)?,
             Value::Bytes(text) if field.kind == Kind::String => self.string(&String::from_utf8_lossy(text)),
-            Value::Bytes(bytes) => self.write(format_args!("\"{}\"", base64::prelude::BASE64_STANDARD.encode(bytes))),
+            Value::Bytes(bytes) => self.write(format_args!("\"{}\"", Base64Display::new(bytes, &BASE64_STANDARD))),
             Value::Number(raw) => self.number(field, *raw),
         }
-        Ok(())
+        self.check_room()
     }
 
     fn number(&mut self, field: &Field, raw: u64) {
@@ -239,16 +260,30 @@ impl Writer<'_> {
         }
     }
 
+    /// Escapes may make text six times as long, so this gives up once there is no room.
     fn string(&mut self, text: &str) {
-        for character in serde_json::Value::from(text).to_string().chars() {
+        self.out.push('"');
+        for character in text.chars() {
+            // Java's printer makes its text safe to embed in HTML.
+            let is_special_in_html = matches!(character, '<' | '>' | '&' | '=' | '\'' | '\u{2028}' | '\u{2029}');
             match character {
-                // Java's printer makes its text safe to embed in HTML.
-                '<' | '>' | '&' | '=' | '\'' | '\u{2028}' | '\u{2029}' if self.plan.json.java => {
+                '"' => self.out.push_str("\\\""),
+                '\\' => self.out.push_str("\\\\"),
+                '\u{8}' => self.out.push_str("\\b"),
+                '\u{c}' => self.out.push_str("\\f"),
+                '\n' => self.out.push_str("\\n"),
+                '\r' => self.out.push_str("\\r"),
+                '\t' => self.out.push_str("\\t"),
+                _ if character < ' ' || (is_special_in_html && self.plan.json.java) => {
                     self.write(format_args!("\\u{:04x}", u32::from(character)));
                 }
                 _ => self.out.push(character),
             }
+            if self.out.len() > self.room {
+                break;
+            }
         }
+        self.out.push('"');
     }
 }
 
@@ -256,12 +291,13 @@ fn is_entry(table: &Table) -> bool {
     matches!(table.shape, Shape::Entry { .. })
 }
 
-fn is_zero(field: &Field, value: &Value) -> bool {
-    match (value, field.kind) {
-        (Value::Number(raw), Kind::Int32 | Kind::Uint32 | Kind::Sint32 | Kind::Enum) => *raw as u32 == 0,
-        (Value::Number(raw), _) => *raw == 0,
-        (Value::Bytes(bytes), _) => bytes.is_empty(),
-        (Value::Message(_), _) => false,
+fn is_zero(message: &View, index: usize) -> bool {
+    let field = &message.table.fields[index];
+    match field.kind {
+        _ if field.repeated || field.child.is_some() => false,
+        Kind::Int32 | Kind::Uint32 | Kind::Sint32 | Kind::Enum => message.number(index) as u32 == 0,
+        Kind::String | Kind::Bytes => message.bytes(index).is_empty(),
+        _ => message.number(index) == 0,
     }
 }
 
@@ -285,20 +321,28 @@ fn duration(seconds: i64, nanos: i32) -> Option<String> {
 }
 
 /// The paths in lower camel case, joined by commas. Java also lowers the letters that were capitals.
-fn field_mask(mask: &Message, java: bool) -> String {
-    let camel_case = |path: &Value| {
-        let Value::Bytes(path) = path else { return None };
-        let path = String::from_utf8_lossy(&if java { path.to_ascii_lowercase() } else { path.clone() }).into_owned();
-        let mut words = path.split('_');
-        let mut text = words.next().filter(|_| !path.is_empty())?.to_owned();
-        for word in words {
-            let mut letters = word.chars();
-            if let Some(first) = letters.next() {
-                text.push(first.to_ascii_uppercase());
-                text.extend(letters);
-            }
+fn field_mask(mask: &View, java: bool) -> String {
+    let mut text = String::new();
+    let mut is_first = true;
+    for path in mask.items(0) {
+        let Value::Bytes(path) = path else { continue };
+        if path.is_empty() {
+            continue;
         }
-        Some(text)
-    };
-    mask.fields.values().flatten().filter_map(camel_case).collect::<Vec<_>>().join(",")
+        if !is_first {
+            text.push(',');
+        }
+        is_first = false;
+        let mut starts_word = false;
+        for letter in String::from_utf8_lossy(&path).chars() {
+            match letter {
+                '_' => {}
+                _ if starts_word => text.push(letter.to_ascii_uppercase()),
+                _ if java => text.push(letter.to_ascii_lowercase()),
+                _ => text.push(letter),
+            }
+            starts_word = letter == '_';
+        }
+    }
+    text
 }
