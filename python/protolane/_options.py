@@ -23,6 +23,7 @@ class DecoderOptions(Resources, total=False):
     select: str | Sequence[str]
     envelope: str
     schema_id: int
+    confluent_indexes: Literal["declared", "normalized", "unsigned", "none"]
     on_error: Literal["fail", "skip", "null"]
     enums: Literal["name", "number"]
     defaults: Literal["declared", "none", "all"]

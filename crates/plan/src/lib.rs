@@ -5,6 +5,7 @@
 
 mod budget;
 mod columns;
+mod confluent;
 mod envelope;
 mod error;
 mod expand;
@@ -15,8 +16,11 @@ mod select;
 mod spark;
 mod table;
 
+pub use confluent::ConfluentHeader;
 pub use error::{PlanError, near_matches};
-pub use options::{Any, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit};
+pub use options::{
+    Any, ConfluentIndexes, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, Options, SparkVersion, TimeUnit,
+};
 pub use pool::{Constant, Kind, Pool, PoolReader};
 pub use table::*;
 

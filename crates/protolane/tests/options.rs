@@ -13,6 +13,7 @@ const EVERY_OPTION: [(&str, &str); 33] = [
     ("message", "M"),
     ("select", "a,b.c"),
     ("envelope", "skip:3"),
+    ("confluent_indexes", "unsigned"),
     ("on_error", "null"),
     ("enums", "number"),
     ("defaults", "all"),
