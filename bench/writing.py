@@ -67,11 +67,13 @@ def sizes(bench: Bench) -> None:
         sources, rows = [as_arrow(bench, name, Path(scratch)) for name in NAMES], []
         for codec in ["none", "snappy", "zstd"]:
             theirs = [pyarrow_size(columns, compression=codec) for _, columns in sources]
-            for device in bench.devices if codec == "snappy" else ["cpu"]:
-                ours = [our_size(bench, path, "--compression", codec, "--device", device) for path, _ in sources]
+            devices = bench.devices if codec == "snappy" else ["cpu"]
+            for encodings, device in itertools.product(["compatible", "compact"], devices):
+                flags = ["--compression", codec, "--encodings", encodings, "--device", device]
+                ours = [our_size(bench, path, *flags) for path, _ in sources]
                 ratios = [own / other for own, other in zip([*ours, sum(ours)], [*theirs, sum(theirs)], strict=True)]
-                rows.append((f"{codec}, {device}" if codec == "snappy" else codec, *ratios))
-    table("File size as a share of pyarrow's", ["codec", *NAMES, "total"], rows)
+                rows.append((f"{codec}, {device}" if codec == "snappy" else codec, encodings, *ratios))
+    table("File size as a share of pyarrow's, which has no deltas", ["codec", "encodings", *NAMES, "total"], rows)
 
 
 def hot_then_cold(cardinality: int, hot_share: float) -> list[str]:
@@ -91,9 +93,8 @@ def dictionaries(bench: Bench) -> None:
             with pa.ipc.new_file(source, columns.schema) as writer:
                 writer.write(columns)
             for page_rows in [10_000, 100_000]:
-                ours = our_size(
-                    bench, source, "--compression", "none", "--page-rows", page_rows, "--device", bench.devices[-1]
-                )
+                flags = ["--compression", "none", "--encodings", "compatible", "--device", bench.devices[-1]]
+                ours = our_size(bench, source, *flags, "--page-rows", page_rows)
                 pages = json.loads(bench.run("inspect", source.with_suffix(".parquet"), "--json"))["columns"][0][
                     "pages"
                 ]
@@ -107,4 +108,4 @@ def dictionaries(bench: Bench) -> None:
                 theirs = pyarrow_size(columns, compression="none", write_page_index=True, **limits)
                 rows.append((cardinality, hot_share, order, page_rows, ours // 1000, ours / one_width, ours / theirs))
     header = ["values", "hot share", "order", "page rows", "kB", "share of one width", "share of pyarrow"]
-    table("cuDF's dictionary cases, uncompressed", header, rows)
+    table("cuDF's dictionary cases, uncompressed, compatible encodings", header, rows)

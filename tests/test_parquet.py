@@ -27,7 +27,7 @@ def save(table, name="in.arrow"):
 
 def rewrite(*args, codec="snappy", page=100, group=1 << 20):
     sizes = ["--page-rows", page, "--row-group-rows", group]
-    run("convert", *args, "-o", "out.parquet", "--force", "--compression", codec, *sizes)
+    run("convert", *args, "-o", "out.parquet", "--force", "--compression", codec, "--encodings", "compact", *sizes)
     return Path("out.parquet").read_bytes()
 
 
@@ -141,6 +141,10 @@ def test_other_writers_files(corpus, subtests):
     assert paths
     for path in paths:
         table = read_with("pyarrow", path)
+        for leaf in pq.read_metadata(path).schema:
+            if leaf.physical_type == "INT96":
+                times = table[leaf.name].cast(pa.timestamp("us", "UTC"))
+                table = table.set_column(table.column_names.index(leaf.name), leaf.name, times)
         with subtests.test(f"inspect {path.name}"):
             check_inspect(path, table)
         with subtests.test(f"rewrite {path.name}"):

@@ -84,7 +84,10 @@ def as_arrays(data: Any) -> list[object]:
 
 def warn(times_truncated: int, strings_repaired: int) -> None:
     if times_truncated:
-        text = f"digits below a microsecond were dropped from {times_truncated} of the times; time_unit='ns' keeps them"
+        text = (
+            f"digits below a microsecond were dropped from {times_truncated} of the times; "
+            "time_unit='ns' keeps them, but Spark refuses Parquet files with such timestamps"
+        )
         warnings.warn(text, DataWarning, stacklevel=3)
     if strings_repaired:
         warnings.warn(f"invalid UTF-8 was replaced in {strings_repaired} of the strings", DataWarning, stacklevel=3)

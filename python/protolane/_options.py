@@ -49,6 +49,7 @@ class ScanOptions(DecoderOptions, total=False):
 
 class WriterOptions(Resources, total=False):
     compression: Literal["snappy", "zstd", "none"]
+    encodings: Literal["compatible", "compact"]
     row_group_rows: int
     page_rows: int
     force: bool

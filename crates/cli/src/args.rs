@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use protolane::options::{MOST_THREADS, parse_size};
 use protolane::{
-    Any, Compression, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError, TimeUnit,
+    Any, Compression, Defaults, Device, Dialect, Encodings, Engine, Enums, Envelope, Framing, Maps, OnError, TimeUnit,
 };
 
 const EXAMPLES: &str = "\
@@ -303,7 +303,8 @@ pub struct Mapping {
     /// Maps as maps, or as lists of key and value [default: map]
     #[arg(long, value_parser = one_of::<Maps>(["map", "list"]))]
     pub maps: Option<Maps>,
-    /// The type of Timestamp and Duration [default: us]
+    /// The type of Timestamp and Duration. Spark refuses Parquet timestamps in ns, and reads a Duration as a bare integer
+    /// [default: us]
     #[arg(long, value_parser = one_of::<TimeUnit>(["us", "ns", "struct"]))]
     pub time_unit: Option<TimeUnit>,
     /// How often a message type may occur on one path before it is kept as bytes [default: 2]
@@ -343,6 +344,9 @@ pub struct Parquet {
     /// How pages are compressed
     #[arg(long, default_value = "snappy", value_parser = one_of::<Compression>(["snappy", "zstd", "none"]))]
     pub compression: Compression,
+    /// Plain and dictionary pages, which every reader handles; or also deltas, which fastparquet and Iceberg 1.9 do not
+    #[arg(long, default_value = "compatible", value_parser = one_of::<Encodings>(["compatible", "compact"]))]
+    pub encodings: Encodings,
     /// The most rows in a row group
     #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = positive())]
     pub row_group_rows: usize,

@@ -115,6 +115,7 @@ impl Memory {
 impl Parquet {
     fn fill(&self, options: &mut Options) {
         options.output.compression = Some(self.compression);
+        options.output.encodings = Some(self.encodings);
         options.output.row_group_rows = Some(self.row_group_rows);
         options.output.page_rows = Some(self.page_rows);
     }

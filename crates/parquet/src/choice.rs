@@ -136,8 +136,7 @@ pub fn choose(
             consider(Method::Dictionary { by_frequency }, dictionary_bytes + key_bytes);
         }
     }
-    // Polars 2.2 cannot read deltas in a required leaf under a null struct.
-    if physical.is_integer() && count > 0 && !leaf.is_masked {
+    if physical.is_integer() && count > 0 && leaf.allows_deltas {
         const BLOCK_HEADER: usize = 7;
         let packed = count * sample.delta_widths as usize * MINIBLOCK as usize / 8 / sample.values as usize;
         // Packed deltas do not compress, and the other encodings may, so deltas must win by a tenth.

@@ -21,8 +21,9 @@ use crate::gpu::{DeviceViews, FRAGMENT_BYTES, GpuEncoder};
 use crate::layout::Part;
 use crate::metadata::describe;
 use crate::page::CPU_FRAGMENT_BYTES;
+use crate::read::MOST_SCHEMA_DEPTH;
 use crate::tree::{Route, Tree, portable_field};
-use crate::{Codec, Column, Result, RowGroup, Settings, WriteError, cpu, foreign, index};
+use crate::{Codec, Column, Result, RowGroup, Settings, WriteError, annotation, cpu, foreign, index};
 
 /// What our footers say of their writer, before its version.
 pub const CREATED_BY: &str = "protolane version ";
@@ -123,6 +124,10 @@ impl Encoder {
         let (given, fields) = (schema.fields().clone(), schema.fields().iter().map(portable_field).collect::<Fields>());
         let schema = index::without_pointer(Schema::new_with_metadata(fields, schema.metadata().clone()));
         let leaves = Arc::new(parquet_schema(&schema)?);
+        if let Some(deep) = leaves.columns().iter().find(|leaf| leaf.path().parts().len() > MOST_SCHEMA_DEPTH + 1) {
+            let name = &deep.path().parts()[0];
+            return Err(WriteError::Unsupported(format!("column `{name}` nests more than {MOST_SCHEMA_DEPTH} deep")));
+        }
         let mut properties = WriterProperties::builder()
             .set_created_by(format!("{CREATED_BY}{}", env!("CARGO_PKG_VERSION")))
             .set_compression(settings.codec.for_footer())
@@ -132,7 +137,7 @@ impl Encoder {
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
         let properties = Arc::new(properties);
 
-        let tree = Arc::new(Tree::new(schema.fields()));
+        let tree = Arc::new(Tree::new(schema.fields(), settings.deltas));
         let (mut leaf_counts, mut native_leaves) = (vec![0; tree.routes.len()], Vec::new());
         for (index, leaf) in leaves.columns().iter().enumerate() {
             let column = leaves.get_column_root_idx(index);
@@ -340,6 +345,6 @@ fn parquet_schema(schema: &SchemaRef) -> Result<SchemaDescriptor> {
         None if schema.fields().is_empty() => {
             Err(WriteError::Unsupported("there are no columns, and Parquet needs one".into()))
         }
-        None => Ok(ArrowSchemaConverter::new().convert(schema)?),
+        None => Ok(annotation::restore(ArrowSchemaConverter::new().convert(schema)?, schema.fields())?),
     }
 }

@@ -98,10 +98,7 @@ impl<W: Write + Send> FileWriter<W> {
     pub fn finish(mut self) -> Result<(W, u64)> {
         self.check()?;
         let pointer = index::seal(self.index, self.sink.written, &mut self.sink)?;
-        let routes = self.encoder.tree.routes.iter().zip(&self.encoder.leaf_counts);
-        let is_native: Vec<bool> =
-            routes.flat_map(|(route, &leaves)| vec![matches!(route, Route::Native(_)); leaves]).collect();
-        self.footer.finish(pointer, &is_native, &mut self.sink)?;
+        self.footer.finish(pointer, &mut self.sink)?;
         self.sink.flush()?;
         Ok((self.sink.inner, self.sink.written))
     }

@@ -71,8 +71,7 @@ impl Footer {
         Ok(())
     }
 
-    /// `is_native` says, for each leaf, whether its statistics are ours.
-    pub fn finish(mut self, pointer: KeyValue, is_native: &[bool], sink: &mut Counted<impl Write>) -> Result<()> {
+    pub fn finish(mut self, pointer: KeyValue, sink: &mut Counted<impl Write>) -> Result<()> {
         let (frame, mut groups) = (self.frame()?, Spool::new(self.most_held_bytes));
         self.spooled.rewind()?;
         for (at, sizes) in self.spooled_sizes.iter().enumerate() {
@@ -92,7 +91,7 @@ impl Footer {
         sink.write_all(&frame.start(self.rows, self.groups))?;
         groups.rewind()?;
         std::io::copy(&mut groups, sink)?;
-        sink.write_all(&frame.end(&self.alone(Vec::new(), Some(pairs))?, is_native)?)?;
+        sink.write_all(&frame.end(&self.alone(Vec::new(), Some(pairs))?, self.leaves.num_columns())?)?;
         let too_large = |_| ParquetError::General("the footer would pass 2 GiB; write fewer rows to each file".into());
         let length = i32::try_from(sink.written - start).map_err(too_large)?;
         Ok(sink.write_all(&[length.to_le_bytes(), *b"PAR1"].concat())?)

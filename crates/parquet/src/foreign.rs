@@ -3,6 +3,8 @@
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::Field;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::statistics::Statistics;
 
 use crate::Result;
 
@@ -16,5 +18,20 @@ pub fn encode(field: &Field, parts: &[ArrayRef], mut writers: Vec<ArrowColumnWri
     for (leaf, writer) in compute_leaves(field, &column)?.iter().zip(&mut writers) {
         writer.write(leaf)?;
     }
-    writers.into_iter().map(|writer| Ok(writer.close()?)).collect()
+    let mut chunks = Vec::new();
+    for writer in writers {
+        let mut chunk = writer.close()?;
+        drop_bounds_if_nan(chunk.close_mut())?;
+        chunks.push(chunk);
+    }
+    Ok(chunks)
+}
+
+/// That writer leaves NaN out of its bounds and counts it instead, but most readers know nothing of the count.
+fn drop_bounds_if_nan(chunk: &mut ColumnCloseResult) -> Result<()> {
+    if chunk.metadata.statistics().and_then(Statistics::nan_count_opt).is_some_and(|count| count > 0) {
+        chunk.metadata = chunk.metadata.clone().into_builder().clear_statistics().build()?;
+        chunk.column_index = None;
+    }
+    Ok(())
 }

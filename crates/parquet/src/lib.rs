@@ -8,6 +8,7 @@
 //! Writing has four steps, which a caller may run on different threads: [`Encoder::prepare`], [`Cutter`],
 //! [`Encoder::encode`] and [`FileWriter`]. [`Writer`] runs them one after another.
 
+mod annotation;
 mod checksum;
 mod choice;
 mod column;
@@ -31,6 +32,7 @@ mod thrift;
 mod tree;
 mod writer;
 
+pub use annotation::KEY as PARQUET_TYPE_KEY;
 pub use column::Column;
 pub use cutter::{Cutter, RowGroup};
 pub use encoder::{CREATED_BY, Encoded, Encoder, Prepared};

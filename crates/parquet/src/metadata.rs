@@ -1,6 +1,6 @@
 //! Describes an encoded chunk for the footer and the page indexes.
 
-use parquet::basic::{Compression, Encoding, PageType};
+use parquet::basic::{Compression, Encoding, PageType, SortOrder};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::ByteArray;
 use parquet::file::metadata::{
@@ -49,7 +49,10 @@ pub fn describe(
     let page_counts = page_counts.into_iter().filter(|kind| kind.2 > 0);
     let first_page = total(dictionary, |page| page.stored);
     let is_bytes = matches!(physical, Physical::Bytes { .. });
-    let column_index = column_index(&chunk.facts, physical, &column)?;
+    // Geometries have no order, and so no bounds.
+    let is_ordered = column.sort_order() != SortOrder::UNDEFINED;
+    let column_index = if is_ordered { column_index(&chunk.facts, physical, &column)? } else { None };
+    let bounded_pages = if is_ordered { &chunk.facts[..] } else { &[] };
     let metadata = ColumnChunkMetaData::builder(column)
         .set_compression(codec.for_footer())
         .set_encodings(page_counts.clone().map(|kind| kind.1).chain([Encoding::RLE]).collect())
@@ -63,7 +66,7 @@ pub fn describe(
         .set_num_values(sum(|page| page.entries) as i64)
         .set_dictionary_page_offset((!dictionary.is_empty()).then_some(0))
         .set_data_page_offset(first_page)
-        .set_statistics(statistics(&chunk.facts, physical, sum(|page| page.entries - page.values) as u64))
+        .set_statistics(statistics(bounded_pages, physical, sum(|page| page.entries - page.values) as u64))
         .set_unencoded_byte_array_data_bytes(is_bytes.then(|| sum(|page| page.string_bytes) as i64))
         .set_repetition_level_histogram(histogram(chunk.facts.iter().map(|page| &page.rep_histogram)))
         .set_definition_level_histogram(histogram(chunk.facts.iter().map(|page| &page.def_histogram)))

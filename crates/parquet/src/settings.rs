@@ -11,6 +11,8 @@ pub(crate) const MEMORY_PER_WEIGHT: usize = 8;
 pub struct Settings {
     /// How pages are compressed.
     pub codec: Codec,
+    /// Whether integers may be stored as deltas, which not every reader handles.
+    pub deltas: bool,
     /// The most rows in a row group.
     pub group_rows: usize,
     /// A row group ends with the page that brings its weight to this. It counts only where it is below the default.
@@ -23,7 +25,14 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { codec: Codec::Snappy, group_rows: 1 << 20, group_bytes: GROUP_BYTES, page_rows: 20_000, memory: None }
+        Self {
+            codec: Codec::Snappy,
+            deltas: false,
+            group_rows: 1 << 20,
+            group_bytes: GROUP_BYTES,
+            page_rows: 20_000,
+            memory: None,
+        }
     }
 }
 

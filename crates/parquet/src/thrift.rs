@@ -39,10 +39,10 @@ impl Frame {
         Ok(rest.and_then(|rest| rest.strip_suffix(&self.tail[..])).ok_or_else(unexpected)?)
     }
 
-    /// All that comes after the row groups of `empty`, which has none. `is_native` says whose statistics are ours.
-    pub fn end(&self, empty: &[u8], is_native: &[bool]) -> Result<Vec<u8>> {
+    /// All that comes after the row groups of `empty`, which has none.
+    pub fn end(&self, empty: &[u8], leaves: usize) -> Result<Vec<u8>> {
         let mut tail = empty.strip_prefix(&self.start(0, 0)[..]).ok_or_else(unexpected)?.to_vec();
-        use_type_order(&mut tail, is_native);
+        use_type_order(&mut tail, leaves);
         Ok(tail)
     }
 }
@@ -62,14 +62,15 @@ fn list_start(rows: u64, groups: usize) -> Vec<u8> {
     bytes
 }
 
-/// The crate declares floats to be in IEEE 754 total order, with no way to choose. Readers that do not know that order,
-/// such as pyarrow 27, then ignore their statistics. Our bounds follow the older type-defined order.
-fn use_type_order(tail: &mut [u8], is_native: &[bool]) {
+/// The crate declares floats to be in IEEE 754 total order, with no way to choose. Readers that do not know that order
+/// ignore their statistics, as pyarrow 27 does, or refuse the file, as Polars 1.30 and DataFusion 47 do. Bounds of
+/// values without NaN hold in the older type-defined order too.
+fn use_type_order(tail: &mut [u8], leaves: usize) {
     // The list of orders is the last field, and only the footer's end follows.
     let end = tail.len().saturating_sub(1);
-    let orders = tail[end.saturating_sub(3 * is_native.len())..end].as_chunks_mut().0;
+    let orders = tail[end.saturating_sub(3 * leaves)..end].as_chunks_mut().0;
     // Should the footer ever end otherwise, it is left as it is, and is still valid.
     if orders.iter().all(|order| [TYPE_ORDER, TOTAL_ORDER].contains(order)) {
-        orders.iter_mut().zip(is_native).filter(|leaf| *leaf.1).for_each(|(order, _)| *order = TYPE_ORDER);
+        orders.fill(TYPE_ORDER);
     }
 }

@@ -16,7 +16,9 @@ pub struct SchemaNode {
     pub parent: Option<NodeId>,
     pub nullable: bool,
     /// Whether it is required, yet may lack a value because a struct above it in its list is null.
-    pub is_masked: bool,
+    is_masked: bool,
+    /// Whether its integers may be stored as deltas.
+    pub allows_deltas: bool,
     /// The definition level of a value that is valid here. A list's items start one higher.
     pub def: u8,
     /// How many lists it is in.
@@ -114,11 +116,12 @@ pub struct Tree {
     pub routes: Vec<Route>,
     pub nodes: Vec<SchemaNode>,
     pub roots: Vec<NodeId>,
+    deltas: bool,
 }
 
 impl Tree {
-    pub fn new(fields: &Fields) -> Self {
-        let mut tree = Self::default();
+    pub fn new(fields: &Fields, deltas: bool) -> Self {
+        let mut tree = Self { deltas, ..Self::default() };
         for field in fields {
             let stored = stored_field(field);
             let root = tree.nodes.len();
@@ -147,7 +150,18 @@ impl Tree {
         };
         let may_be_absent = |above: &SchemaNode| above.kind == NodeKind::Struct && (above.nullable || above.is_masked);
         let is_masked = !nullable && parent.is_some_and(|parent| may_be_absent(&self.nodes[parent]));
-        self.nodes.push(SchemaNode { kind, children: Vec::new(), parent, nullable, is_masked, def, rep });
+        // Polars 2.2 cannot read deltas in a required leaf under a null struct.
+        let allows_deltas = self.deltas && !is_masked;
+        self.nodes.push(SchemaNode {
+            kind,
+            children: Vec::new(),
+            parent,
+            nullable,
+            is_masked,
+            allows_deltas,
+            def,
+            rep,
+        });
         let step = u8::from(kind == NodeKind::List);
         self.nodes[id].children =
             children.iter().map(|child| self.add(child, Some(id), def + step, rep + step)).collect::<Option<_>>()?;

@@ -74,6 +74,9 @@ impl DecoderBuilder {
     }
 
     /// The column type of `Timestamp` and `Duration`, in the protobuf dialect.
+    ///
+    /// Spark refuses Parquet files with timestamps in nanoseconds. Parquet has no durations, so Spark reads one as a bare
+    /// integer in this unit.
     pub fn time_unit(mut self, unit: TimeUnit) -> Self {
         self.options.time_unit = Some(unit);
         self

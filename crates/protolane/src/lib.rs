@@ -60,8 +60,8 @@ pub use error::{BadRow, Error, ErrorKind, Result};
 pub use gpu::{Gpu, GpuArray, GpuBuffer, GpuInfo};
 pub use output::Output;
 pub use parquet::{
-    Compression, GpuBatches, HostBatches, ParquetFile, ParquetOptions, ParquetWriter, QueuedBatch, QueuedBatches,
-    ReadOptions, ReadPlan,
+    Compression, Encodings, GpuBatches, HostBatches, ParquetFile, ParquetOptions, ParquetWriter, QueuedBatch,
+    QueuedBatches, ReadOptions, ReadPlan,
 };
 pub use protolane_io::Framing;
 pub use protolane_parquet::read::{ArraySize, BatchPlan, IndexState, Step, StepKind};

@@ -7,7 +7,7 @@ use protolane::{Compression, Decoder, Device, Envelope, ErrorKind, Framing, GpuS
 use serde_json::json;
 
 /// A value for every option, none of which is its default.
-const EVERY_OPTION: [(&str, &str); 32] = [
+const EVERY_OPTION: [(&str, &str); 33] = [
     ("schema", "a,b.proto"),
     ("include", "a,b"),
     ("message", "M"),
@@ -33,6 +33,7 @@ const EVERY_OPTION: [(&str, &str); 32] = [
     ("force", ""),
     ("file_size", "512MB"),
     ("compression", "none"),
+    ("encodings", "compact"),
     ("row_group_rows", "5"),
     ("page_rows", "2"),
     ("ignore_extra_columns", "true"),

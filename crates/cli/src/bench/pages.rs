@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::Schema;
-use protolane::Compression;
+use protolane::{Compression, Encodings};
 use protolane_cuda::{DeviceArray, Stream};
 use protolane_parquet::{Codec, Column, Cutter, Encoder, Settings, WriteError};
 use rayon::prelude::*;
@@ -25,8 +25,14 @@ pub fn seconds(ordinal: usize, schema: &Schema, batches: &[RecordBatch], options
         Compression::Zstd => Codec::Zstd,
         _ => Codec::Snappy,
     };
-    let settings =
-        Settings { codec, group_rows: options.row_group_rows, page_rows: options.page_rows, ..Settings::default() };
+    let deltas = options.encodings == Encodings::Compact;
+    let settings = Settings {
+        codec,
+        deltas,
+        group_rows: options.row_group_rows,
+        page_rows: options.page_rows,
+        ..Settings::default()
+    };
     let stream = Stream::open(ordinal).map_err(WriteError::from)?;
     let batches = batches.iter().filter(|batch| batch.num_rows() > 0).map(|batch| upload(batch, &stream));
     let batches = batches.collect::<Result<Vec<_>, _>>()?;

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use protolane_parquet::{Codec, Column, Settings, Writer};
 
 pub fn write(table: &RecordBatch, codec: Codec, group_rows: usize, page_rows: usize) -> Bytes {
-    let settings = Settings { codec, group_rows, page_rows, ..Settings::default() };
+    let settings = Settings { codec, deltas: true, group_rows, page_rows, ..Settings::default() };
     let mut writer = Writer::new(Vec::new(), table.schema(), settings, None).unwrap();
     writer.write(&table.columns().iter().cloned().map(Column::Host).collect::<Vec<_>>()).unwrap();
     writer.finish().unwrap().into()

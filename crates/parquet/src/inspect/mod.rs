@@ -3,17 +3,21 @@
 mod rows;
 
 use std::fs::File;
+use std::sync::Arc;
 
 use parquet::basic::{Encoding, Repetition, Type as PhysicalType};
-use parquet::column::reader::ColumnReader;
+use parquet::column::reader::ColumnReaderImpl;
+use parquet::data_type::ByteArrayType;
 use parquet::errors::Result;
-use parquet::file::metadata::ParquetMetaData;
-use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::Type;
 
 pub use rows::inspect_rows;
 
+use crate::read::footer::{ParsedFooter, encrypted_column, read_footer};
 use crate::read::levels::{self, count_levels, sections};
+use crate::read::source::Cursor;
+use crate::read::{self, ReadAt, ReadError};
 
 /// A whole file.
 #[derive(Debug)]
@@ -65,13 +69,16 @@ pub struct PageReport {
 }
 
 /// Reads every page of `file`, verifying the checksums that it has.
-pub fn inspect(file: File) -> Result<FileReport> {
-    let reader = SerializedFileReader::new(file)?;
-    let metadata = reader.metadata();
-    let mut report = FileReport::new(metadata);
-    for (index, (column, item_level)) in report.columns.iter_mut().zip(item_levels(metadata)).enumerate() {
-        for group in 0..metadata.num_row_groups() {
-            column.add_chunk(&*reader.get_row_group(group)?, group, index, item_level)?;
+pub fn inspect(file: File) -> read::Result<FileReport> {
+    let file = Cursor { rest: 0..file.size().map_err(ReadError::file)?, source: Arc::new(file) };
+    let ParsedFooter { metadata, encrypted_leaves } = read_footer(&file)?;
+    let mut report = FileReport::new(&metadata);
+    for (index, (column, item_level)) in report.columns.iter_mut().zip(item_levels(&metadata)).enumerate() {
+        if encrypted_leaves.contains(&index) {
+            return Err(encrypted_column(&column.path));
+        }
+        for (number, group) in metadata.row_groups().iter().enumerate() {
+            column.add_chunk(&file, group, number, index, item_level).map_err(ReadError::file)?;
         }
     }
     Ok(report)
@@ -121,19 +128,26 @@ impl ColumnReport {
         self.data_bytes = self.data_bytes.zip(bytes).map(|(sum, bytes)| sum.saturating_add(bytes));
     }
 
-    fn add_chunk(&mut self, group: &dyn RowGroupReader, row_group: usize, index: usize, item_level: u64) -> Result<()> {
-        let chunk = group.metadata().column(index);
+    fn add_chunk(
+        &mut self,
+        file: &Cursor,
+        group: &RowGroupMetaData,
+        row_group: usize,
+        index: usize,
+        item_level: u64,
+    ) -> Result<()> {
+        let chunk = group.column(index);
         self.compression = format!("{:?}", chunk.compression_codec());
         self.stored_bytes += chunk.compressed_size() as u64;
         self.uncompressed_bytes += chunk.uncompressed_size() as u64;
         if chunk.column_type() == PhysicalType::BYTE_ARRAY {
             let bytes = match chunk.unencoded_byte_array_data_bytes() {
                 Some(bytes) => bytes as u64,
-                None => string_bytes(group, index)?,
+                None => string_bytes(file, group, index)?,
             };
             self.add_bytes(Some(bytes));
         }
-        for page in group.get_column_page_reader(index)? {
+        for page in file.pages(group, index)? {
             let page = page?;
             let entries = u64::from(page.num_values());
             if page.is_dictionary_page() {
@@ -157,8 +171,9 @@ impl ColumnReport {
 }
 
 /// Decodes a chunk whose writer left out its size statistics.
-fn string_bytes(group: &dyn RowGroupReader, index: usize) -> Result<u64> {
-    let ColumnReader::ByteArrayColumnReader(mut reader) = group.get_column_reader(index)? else { return Ok(0) };
+fn string_bytes(file: &Cursor, group: &RowGroupMetaData, index: usize) -> Result<u64> {
+    let pages = Box::new(file.pages(group, index)?);
+    let mut reader = ColumnReaderImpl::<ByteArrayType>::new(group.column(index).column_descr_ptr(), pages);
     let mut total = 0;
     loop {
         let mut values = Vec::new();

@@ -1,15 +1,17 @@
 //! An open file: its footer, and its decode index if that can be used.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use protolane_cuda::{DeviceBuffer, Stream};
 
-use super::intervals::with_raw_intervals;
+use super::footer::{ParsedFooter, read_footer};
 use super::source::Cursor;
+use super::types::with_arrow_types;
 use super::{IndexState, ReadAt, ReadError, Result, guarded};
 use crate::index::{self, GroupIndex, Pointer};
 
@@ -19,6 +21,7 @@ pub struct ParquetFile {
     pub(super) whole: Cursor,
     pub(super) footer: ArrowReaderMetadata,
     schema: SchemaRef,
+    pub(super) encrypted_leaves: Arc<BTreeSet<usize>>,
     index: std::result::Result<Arc<Index>, IndexState>,
     /// The rows before each row group, and all of them.
     group_starts: Arc<[u64]>,
@@ -35,7 +38,7 @@ impl ParquetFile {
     /// Reads the metadata, and no page.
     pub fn open(source: Arc<dyn ReadAt>) -> Result<Self> {
         let whole = Cursor { rest: 0..source.size().map_err(ReadError::file)?, source };
-        let plain = guarded(|| ParquetMetaDataReader::new().parse_and_finish(&whole))?;
+        let ParsedFooter { metadata: plain, encrypted_leaves } = read_footer(&whole)?;
         let mut group_starts = vec![0u64];
         for group in plain.row_groups() {
             let rows = u64::try_from(group.num_rows()).ok().filter(|_| has_values_for_its_rows(group));
@@ -47,11 +50,10 @@ impl ParquetFile {
             Ok((metadata, index)) => (metadata, Ok(Arc::new(index))),
             Err(state) => (plain, Err(state)),
         };
-        let footer = guarded(|| {
-            ArrowReaderMetadata::try_new(Arc::new(with_raw_intervals(metadata)?), ArrowReaderOptions::new())
-        })?;
+        let footer = guarded(|| with_arrow_types(metadata))?;
         let schema = index::without_pointer((**footer.schema()).clone());
-        Ok(Self { whole, footer, schema, index, group_starts: group_starts.into(), resident: None })
+        let encrypted_leaves = Arc::new(encrypted_leaves);
+        Ok(Self { whole, footer, schema, encrypted_leaves, index, group_starts: group_starts.into(), resident: None })
     }
 
     /// All of its columns.

@@ -5,16 +5,22 @@
 //! `parquet` crate, which also reads whatever the decode index does not describe.
 
 mod columns;
+mod compact;
 mod describe;
 mod file;
+pub(crate) mod footer;
 pub(crate) mod gpu;
 mod host;
-mod intervals;
+mod int96;
 pub(crate) mod levels;
 mod page_sizes;
 mod plan;
+mod refit;
+mod screen;
 mod sizes;
-mod source;
+pub(crate) mod source;
+mod types;
+mod weights;
 
 use std::error::Error;
 use std::fmt;
@@ -27,6 +33,7 @@ pub use gpu::{GpuReader, Queued};
 pub use host::HostReader;
 pub use plan::{Plan, Request};
 use protolane_cuda::DeviceError;
+pub(crate) use screen::MOST_SCHEMA_DEPTH;
 pub use source::ReadAt;
 
 pub use crate::index::IndexState;

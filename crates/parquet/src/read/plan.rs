@@ -5,13 +5,14 @@ use std::ops::Range;
 use arrow_schema::SchemaRef;
 
 use super::columns::Selection;
+use super::footer::encrypted_column;
 use super::sizes::{Needs, Window, estimate};
 use super::{ParquetFile, ReadError, Result, gpu};
 
 /// Without an index sizes are guesses, so batches stay modest.
 const UNINDEXED_BATCH_BYTES: usize = 128 << 20;
 const UNINDEXED_BATCH_ROWS: usize = 1 << 17;
-const MOST_BATCHES: usize = 1 << 24;
+pub(super) const MOST_BATCHES: usize = 1 << 24;
 
 /// What to read.
 #[derive(Clone, Debug, Default)]
@@ -57,6 +58,9 @@ impl Plan {
             selection: Selection::new(file, request.columns.as_deref())?,
             batches: Vec::new(),
         };
+        if let Some(leaf) = plan.selection.host_leaves().find(|leaf| file.encrypted_leaves.contains(leaf)) {
+            return Err(encrypted_column(&file.footer.parquet_schema().column(leaf).path().string()));
+        }
         let groups = file.groups_of(&rows);
         let windows = groups.iter().map(|(group, rows)| {
             let whole = plan.window(*group, 0..0)?;
@@ -90,6 +94,11 @@ impl Plan {
     /// The device memory for pages, work and the largest batch.
     pub fn peak_bytes(&self) -> usize {
         self.peak().total()
+    }
+
+    /// The row groups that it reads.
+    pub(super) fn row_groups(&self) -> impl Iterator<Item = usize> {
+        self.batches.chunk_by(|one, next| one.group == next.group).map(|batches| batches[0].group)
     }
 
     pub(super) fn peak(&self) -> Needs {

@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
 
 /// Bytes that several threads can read at once.
 pub trait ReadAt: Send + Sync {
@@ -53,6 +55,13 @@ impl ReadAt for Bytes {
 pub struct Cursor {
     pub source: Arc<dyn ReadAt>,
     pub rest: Range<u64>,
+}
+
+impl Cursor {
+    /// The pages of one of the file's column chunks.
+    pub fn pages(&self, group: &RowGroupMetaData, leaf: usize) -> parquet::errors::Result<SerializedPageReader<Self>> {
+        SerializedPageReader::new(Arc::new(self.clone()), group.column(leaf), group.num_rows() as usize, None)
+    }
 }
 
 impl Read for Cursor {

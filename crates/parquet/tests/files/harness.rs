@@ -14,7 +14,7 @@ use protolane_parquet::read::{GpuReader, HostReader, ParquetFile, Plan, Request}
 use protolane_parquet::{Codec, Column, Settings, Writer};
 
 pub fn settings(group_rows: usize, page_rows: usize) -> Settings {
-    Settings { codec: Codec::Uncompressed, group_rows, page_rows, ..Settings::default() }
+    Settings { codec: Codec::Uncompressed, deltas: true, group_rows, page_rows, ..Settings::default() }
 }
 
 pub fn write(table: &RecordBatch, settings: &Settings, batch_rows: usize) -> Bytes {

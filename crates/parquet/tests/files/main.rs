@@ -5,6 +5,7 @@ mod cases;
 mod damage;
 mod harness;
 mod memory;
+mod other_writers;
 mod random;
 mod reading;
 mod stored;

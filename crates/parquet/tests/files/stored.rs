@@ -50,6 +50,21 @@ fn a_version_1_file_opens_with_its_index() {
     }
 }
 
+/// Among the public files, only `INT96` columns come from arrow-rs in nanoseconds.
+fn with_int96_in_micros(table: &RecordBatch) -> RecordBatch {
+    let mut columns = Vec::new();
+    for (field, column) in table.schema_ref().fields().iter().zip(table.columns()) {
+        let column: ArrayRef = match column.as_any().downcast_ref::<TimestampNanosecondArray>() {
+            Some(times) => {
+                Arc::new(times.unary::<_, types::TimestampMicrosecondType>(|ns| ns / 1000).with_timezone("UTC"))
+            }
+            None => column.clone(),
+        };
+        columns.push((field.name(), column, field.is_nullable()));
+    }
+    RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+}
+
 #[test]
 #[ignore = "needs PROTOLANE_CORPUS; run with --ignored"]
 fn public_data_from_other_writers_is_read_before_and_after_a_rewrite() {
@@ -60,7 +75,7 @@ fn public_data_from_other_writers_is_read_before_and_after_a_rewrite() {
     for path in paths {
         println!("{}", path.display());
         let file = Bytes::from(std::fs::read(path).unwrap());
-        let table = by_arrow_rs(&file);
+        let table = with_int96_in_micros(&by_arrow_rs(&file));
         assert_reads(&plan(&file, &Request::default()), &table);
         let rewritten =
             plan(&write(&table, &Settings { codec: Codec::Snappy, ..settings(1000, 300) }, 500), &Request::default());

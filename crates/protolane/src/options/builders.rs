@@ -86,7 +86,7 @@ impl Options {
     /// How Parquet is written.
     pub fn parquet_options(&self) -> ParquetOptions {
         let mut options = ParquetOptions::default();
-        pass_on!(self.output => options: compression, row_group_rows, page_rows);
+        pass_on!(self.output => options: compression, encodings, row_group_rows, page_rows);
         pass_on!(self.resources => options: device);
         options
     }

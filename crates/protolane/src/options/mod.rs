@@ -28,7 +28,9 @@ use serde::{Deserialize, Serialize};
 pub use values::parse_size;
 use values::{as_map, as_text};
 
-use crate::{Any, Compression, Defaults, Device, Dialect, Engine, Enums, Envelope, Framing, Maps, OnError, TimeUnit};
+use crate::{
+    Any, Compression, Defaults, Device, Dialect, Encodings, Engine, Enums, Envelope, Framing, Maps, OnError, TimeUnit,
+};
 
 /// The lowest `memory_limit` that a scan accepts.
 pub const LEAST_MEMORY_LIMIT: usize = 256 << 20;
@@ -150,6 +152,9 @@ pub struct OutputOptions {
     /// How Parquet pages are compressed.
     #[serde(with = "as_text")]
     pub compression: Option<Compression>,
+    /// Which encodings Parquet pages may have.
+    #[serde(with = "as_text")]
+    pub encodings: Option<Encodings>,
     /// The most rows in a row group.
     #[serde(deserialize_with = "values::positive")]
     pub row_group_rows: Option<usize>,

@@ -46,11 +46,44 @@ impl std::fmt::Display for Compression {
     }
 }
 
+/// Which encodings Parquet pages may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Encodings {
+    /// Plain and dictionary pages, which every reader handles.
+    #[default]
+    Compatible,
+    /// Also deltas, for integers and times. fastparquet misreads them, and Iceberg 1.9's vectorized reader fails.
+    Compact,
+}
+
+impl FromStr for Encodings {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        match text {
+            "compatible" => Ok(Self::Compatible),
+            "compact" => Ok(Self::Compact),
+            _ => Err(format!("`{text}` is not one of compatible, compact")),
+        }
+    }
+}
+
+impl std::fmt::Display for Encodings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Compatible => "compatible",
+            Self::Compact => "compact",
+        })
+    }
+}
+
 /// How a Parquet file is written.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ParquetOptions {
     compression: Compression,
+    encodings: Encodings,
     row_group_rows: usize,
     page_rows: usize,
     device: Device,
@@ -62,6 +95,7 @@ impl Default for ParquetOptions {
         let Settings { group_rows, page_rows, .. } = Settings::default();
         Self {
             compression: Compression::Snappy,
+            encodings: Encodings::Compatible,
             row_group_rows: group_rows,
             page_rows,
             device: Device::Auto,
@@ -74,6 +108,12 @@ impl ParquetOptions {
     /// How pages are compressed.
     pub fn compression(mut self, compression: Compression) -> Self {
         self.compression = compression;
+        self
+    }
+
+    /// Which encodings pages may have.
+    pub fn encodings(mut self, encodings: Encodings) -> Self {
+        self.encodings = encodings;
         self
     }
 
@@ -114,7 +154,8 @@ impl ParquetOptions {
             Compression::Zstd => Codec::Zstd,
             Compression::None => Codec::Uncompressed,
         };
-        Settings { codec, group_rows: self.row_group_rows, page_rows: self.page_rows, ..Settings::default() }
+        let deltas = self.encodings == Encodings::Compact;
+        Settings { codec, deltas, group_rows: self.row_group_rows, page_rows: self.page_rows, ..Settings::default() }
     }
 }
 

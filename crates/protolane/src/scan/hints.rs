@@ -81,7 +81,7 @@ pub(super) fn warnings(
     }
     if stats.times_truncated > 0 {
         warnings.push(format!(
-            "digits below a microsecond were dropped from {} of the times; `.time_unit(ns)` keeps them",
+            "digits below a microsecond were dropped from {} of the times; `.time_unit(ns)` keeps them, in files that Spark refuses",
             stats.times_truncated
         ));
     }

@@ -1,5 +1,6 @@
 //! What a scan has met so far, in the order of its input.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -27,6 +28,8 @@ struct Counts {
     first_bad_row: Option<String>,
     /// The first Parquet input whose decode index is there but cannot be used.
     unusable_index: Option<(String, IndexState)>,
+    /// For each cause of a warning about input files, the first that has it.
+    input_warnings: BTreeMap<&'static str, String>,
 }
 
 /// Appends a line for the file of rejects.
@@ -59,6 +62,14 @@ impl Tally {
         counts.stats.unindexed_files += 1;
         if index != IndexState::Missing {
             counts.unusable_index.get_or_insert((name.to_owned(), index));
+        }
+    }
+
+    /// Warns that `subject` has a fault. Only the first subject in order of name is told for each `cause`.
+    pub fn warn_of_input(&self, subject: String, cause: &'static str) {
+        let mut counts = lock(&self.counts);
+        if counts.input_warnings.get(cause).is_none_or(|first| subject < *first) {
+            counts.input_warnings.insert(cause, subject);
         }
     }
 
@@ -97,7 +108,9 @@ impl Tally {
     /// The counts and their warnings.
     pub fn stats(&self) -> Stats {
         let counts = lock(&self.counts);
-        let warnings = hints::warnings(&counts.stats, counts.first_bad_row.as_deref(), counts.unusable_index.as_ref());
+        let mut warnings =
+            hints::warnings(&counts.stats, counts.first_bad_row.as_deref(), counts.unusable_index.as_ref());
+        warnings.extend(counts.input_warnings.iter().map(|(cause, subject)| format!("{subject} {cause}")));
         Stats { warnings, ..counts.stats.clone() }
     }
 }

@@ -19,6 +19,9 @@ use crate::{Error, IndexState, Result};
 /// The `parquet` crate's structs take about this many times the size of a footer.
 const MEMORY_PER_FOOTER_BYTE: u64 = 8;
 
+/// A row is held at once in buffers that grow as it is read, as a column, and in the pages that are written.
+const ROW_COPIES: u64 = 6;
+
 pub(super) struct ParquetInput {
     shared: Arc<OpenParquet>,
     /// The rows and the stored size of each row group that is in no split yet.
@@ -109,11 +112,19 @@ impl RowGroupsReader {
         let batch_bytes = chunk_bytes * if file.index_state() == IndexState::Valid { 4 } else { 1 };
         let (columns, rows) = (settings.wanted(), Some(self.rows.clone()));
         let request = Request { columns, rows, batch_bytes: Some(batch_bytes), ..Request::default() };
-        let plan = Plan::new(file, &request).map_err(|error| in_file(head, error))?;
+        let mut plan = Plan::new(file, &request).map_err(|error| in_file(head, error))?;
         if settings.limits.memory.is_some() {
             self.page_bytes = plan.largest_pages_bytes().map_err(|error| in_file(head, error))?;
             let pages = settings.check_memory("a page of each column", self.page_bytes as u64);
             pages.map_err(|error| IoError::file(&head.name, error)).public()?;
+        }
+        plan.fit_to_pages(batch_bytes).map_err(|error| in_file(head, error))?;
+        let row =
+            settings.check_memory("a row and its copies", (plan.largest_row_bytes() as u64).saturating_mul(ROW_COPIES));
+        row.map_err(|error| IoError::file(&head.name, error)).public()?;
+        if let Some(column) = plan.truncated_int96_column().map_err(|error| in_file(head, error))? {
+            let cause = "has INT96 times with digits below a microsecond, which were dropped";
+            settings.tally.warn_of_input(format!("column `{column}` of {}", head.name), cause);
         }
         Ok(plan)
     }

@@ -12,7 +12,7 @@ use protolane_cuda::{DeviceArray, Stream};
 use protolane_decode::HostRows;
 use protolane_io::stream::{self, Opened};
 use protolane_io::{Head, Input, IoError, Limits, Progress, Provenance, StopFlag};
-use protolane_parquet::Column;
+use protolane_parquet::{Column, PARQUET_TYPE_KEY};
 use protolane_pipeline::{Chunk, Failure, Source, Split};
 use protolane_plan::near_matches;
 
@@ -34,7 +34,7 @@ impl TableFormat {
     /// The format that starts with these bytes.
     pub fn of(head: &Head) -> Option<Self> {
         match head.bytes[..] {
-            [b'P', b'A', b'R', b'1', ..] => Some(Self::Parquet),
+            [b'P', b'A', b'R', b'1' | b'E', ..] => Some(Self::Parquet),
             [b'A', b'R', b'R', b'O', b'W', b'1', ..] => Some(Self::ArrowFile),
             [0xff, 0xff, 0xff, 0xff, ..] => Some(Self::ArrowStream),
             _ => None,
@@ -154,6 +154,12 @@ impl Tables {
                 stream::open(&input, None, settings.limits.memory, &Progress::default(), &settings.stop).public()?;
             let head = opened.head.clone();
             if head.bytes.is_empty() && head.is_whole {
+                // Hive leaves files of no bytes for empty buckets, but none with such a name.
+                if head.name.to_lowercase().ends_with(".parquet") {
+                    let cause = "it has no bytes, but even a Parquet file without rows has a footer; was it cut short?";
+                    return Err(IoError::file(&head.name, cause)).public();
+                }
+                settings.tally.warn_of_input(head.name.to_string(), "has no bytes, and was passed over");
                 continue;
             }
             let table = match TableFormat::of(&head) {
@@ -262,7 +268,8 @@ fn find_column<'a>(file: &str, schema: &'a Schema, name: &str) -> Result<&'a Fie
 
 fn describe_column(schema: &Schema, at: usize) -> String {
     let Some(field) = schema.fields().get(at) else { return "no more columns".into() };
-    format!("`{}` ({}{})", field.name(), field.data_type(), if field.is_nullable() { "" } else { ", not null" })
+    let note = field.metadata().get(PARQUET_TYPE_KEY).map_or(String::new(), |note| format!(", {}", note.trim_end()));
+    format!("`{}` ({}{note}{})", field.name(), field.data_type(), if field.is_nullable() { "" } else { ", not null" })
 }
 
 fn holds_records(data_type: &DataType) -> bool {

@@ -172,6 +172,16 @@ class DecoderTest {
   }
 
   @Test
+  void encodingsCanBeChosen(@TempDir Path folder) throws IOException {
+    List<Path> inputs = List.of(EXAMPLES.resolve("orders.bin"));
+    Path output = folder.resolve("out.parquet");
+    orders().build().convert(inputs, output, Map.of("encodings", "compatible"));
+    long compatible = Files.size(output);
+    orders().build().convert(inputs, output, Map.of("encodings", "compact", "force", ""));
+    assertTrue(Files.size(output) < compatible);
+  }
+
+  @Test
   void filesAreConvertedToAFolder(@TempDir Path parent) throws IOException {
     Path folder = parent.resolve("out");
     orders().build().convertToFolder(List.of(EXAMPLES.resolve("orders.bin")), folder, Map.of("file-size", "1MB"));
