@@ -110,7 +110,7 @@ class DecoderTest {
     ProtobufSchema schema = orders().option("envelope", "confluent").option("confluent-indexes", "none").build();
     try (VarBinaryVector rows = rows(1, "0000000007" + ORDER);
         Decoder decoder = Decoder.builder(schema).build();
-        StructVector decoded = (StructVector) decoder.decode(rows, allocator)) {
+        StructVector decoded = decoder.decode(rows, allocator)) {
       assertEquals("7", decoded.getChild("id").getObject(0).toString());
     }
   }
