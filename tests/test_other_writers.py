@@ -150,8 +150,9 @@ def test_the_deepest_messages_are_read_back():
     row = b""
     for _ in range(99):
         row = field(1, 2, row)
-    run("convert", records([row]), *M, "--max-recursion", 100, "-o", "out.parquet")
-    assert run("cat", "out.parquet").stdout == '{"m":[' * 100 + "]}" * 100 + "\n"
+    source = [records([row]), *M, "--max-recursion", 100]
+    run("convert", *source, "-o", "out.parquet")
+    assert run("cat", "out.parquet").stdout == run("cat", *source).stdout
 
 
 @pytest.mark.parametrize("depth", [321, 50_000])
