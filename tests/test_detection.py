@@ -61,6 +61,20 @@ def test_only_what_databricks_committed_is_read():
     assert column_a("d") == [1, 4]
 
 
+@pytest.mark.parametrize("flag", ["-o", "--rejects", "--stats", "--timeline"])
+@pytest.mark.parametrize("log", ["d/_spark_metadata/0", "d/_committed_1", "d/_started_2"])
+def test_no_output_replaces_a_commit_log(log, flag):
+    part("d/p0", 1)
+    spark_batch("0", "p0")
+    write("d/_committed_1", json.dumps({"added": ["p0"], "removed": []}))
+    write("d/_started_2", "")
+    before = Path(log).read_bytes()
+    outputs = {"-o": "out.parquet", flag: log}
+    flags = [word for pair in outputs.items() for word in pair]
+    assert log in run("convert", "d", *M, "--on-error", "skip", "--force", *flags, status=2).stderr
+    assert Path(log).read_bytes() == before
+
+
 def test_markers_and_unfinished_work_are_passed_over():
     part("d/_data.bin", 1)
     for name in ["_temporary/0/a.bin", "a_$folder$", "a.bin._COPYING_", "+tmp/a.bin", "_part-0-0.in-progress"]:
@@ -145,7 +159,7 @@ def test_a_doubtful_first_row_is_printed_while_the_pipe_is_open(data):
 
 
 @pytest.mark.parametrize("flags", [[], ["--memory-limit", "512MB"]], ids=["no limit", "limit"])
-def test_a_cut_arrow_stream_is_an_error(flags):
+def test_an_arrow_stream_must_end_at_its_marker(flags):
     batch, ends = pa.record_batch({"k": [1, 2]}), []
     with open("in.arrows", "wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
         for _ in range(2):
@@ -155,6 +169,8 @@ def test_a_cut_arrow_stream_is_an_error(flags):
     assert len(json_lines(run("cat", "in.arrows", "--device", "cpu", *flags).stdout)) == 4
     for cut in [20, ends[0], ends[0] + 2, ends[0] + 6, ends[1] - 1, ends[1], len(data) - 1]:
         assert "cut short" in run("cat", "-", "--device", "cpu", *flags, stdin=data[:cut], status=1).stderr, cut
+    for more in [data, b"\n"]:
+        assert "bytes follow" in run("cat", "-", "--device", "cpu", *flags, stdin=data + more, status=1).stderr
 
 
 def test_messages_without_frames_are_not_merged_in_silence():

@@ -48,6 +48,8 @@ pub(crate) struct Commits {
     folders: HashMap<PathBuf, FolderCommits>,
     /// The files that each of Spark's logs lists, by the folder that has the log.
     spark_logs: HashMap<PathBuf, Rc<HashSet<PathBuf>>>,
+    /// Every file of a log that has been read.
+    pub log_files: Vec<PathBuf>,
 }
 
 struct FolderCommits {
@@ -75,7 +77,7 @@ impl Commits {
                 break;
             }
         }
-        let transactions = Transactions::read(folder)?;
+        let transactions = Transactions::read(folder, &mut self.log_files)?;
         self.folders.insert(folder.to_owned(), FolderCommits { real_path, listed, transactions });
         Ok(())
     }
@@ -90,7 +92,7 @@ impl Commits {
 
     fn spark_log(&mut self, root: &Path) -> Result<Rc<HashSet<PathBuf>>> {
         if !self.spark_logs.contains_key(root) {
-            self.spark_logs.insert(root.to_owned(), Rc::new(read_spark_log(root)?));
+            self.spark_logs.insert(root.to_owned(), Rc::new(read_spark_log(root, &mut self.log_files)?));
         }
         Ok(self.spark_logs[root].clone())
     }
@@ -128,7 +130,7 @@ fn refuse_table(folder: &Path) -> Result<()> {
 }
 
 /// The files that Spark's structured streaming has committed to `root`.
-fn read_spark_log(root: &Path) -> Result<HashSet<PathBuf>> {
+fn read_spark_log(root: &Path, log_files: &mut Vec<PathBuf>) -> Result<HashSet<PathBuf>> {
     let log = root.join(SPARK_LOG);
     // Each batch has a file, and one that ends in `.compact` also lists all that came before it.
     let (mut batches, mut first) = (BTreeMap::new(), 0);
@@ -148,6 +150,7 @@ fn read_spark_log(root: &Path) -> Result<HashSet<PathBuf>> {
             return Err(IoError::file(log.display(), format!("the commit log lacks batch {expected}")));
         }
         read_spark_batch(path, &mut uris)?;
+        log_files.push(path.clone());
     }
     let mut uris = Vec::from_iter(uris);
     uris.sort();
@@ -219,13 +222,15 @@ struct Transactions {
 }
 
 impl Transactions {
-    fn read(folder: &Path) -> Result<Self> {
+    fn read(folder: &Path, log_files: &mut Vec<PathBuf>) -> Result<Self> {
         let mut all = Self::default();
         for name in names_in(folder)? {
             let (path, name) = (folder.join(&name), name.to_string_lossy());
             if let Some(id) = name.strip_prefix("_started_") {
+                log_files.push(path);
                 all.ids.insert(id.to_owned());
             } else if let Some(id) = name.strip_prefix("_committed_") {
+                log_files.push(path.clone());
                 let bytes = fs::read(&path).map_err(|error| IoError::file(path.display(), error))?;
                 // One that lists nothing is only a marker.
                 if bytes.is_empty() {

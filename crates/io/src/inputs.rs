@@ -23,7 +23,7 @@ impl Input {
     }
 
     /// A path to what is read, which for standard input leads to the file that it was redirected from.
-    pub fn place(&self) -> PathBuf {
+    fn place(&self) -> PathBuf {
         self.path.clone().unwrap_or_else(|| "/dev/stdin".into())
     }
 
@@ -45,10 +45,24 @@ impl Input {
     }
 }
 
+/// What a list of paths leads to.
+pub struct FoundInputs {
+    /// The files with rows, in the order to read them.
+    pub files: Vec<Input>,
+    commit_logs: Vec<PathBuf>,
+}
+
+impl FoundInputs {
+    /// All that is read, and that no output may therefore replace.
+    pub fn places(&self) -> Vec<PathBuf> {
+        self.files.iter().map(Input::place).chain(self.commit_logs.iter().cloned()).collect()
+    }
+}
+
 /// Expands folders and globs, each in order of name. `-` is standard input.
 ///
 /// A file that is named is always read. One that is found is read unless it is hidden, is a marker, or was not committed.
-pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
+pub fn find_inputs(paths: &[PathBuf]) -> Result<FoundInputs> {
     let mut listing = Listing::default();
     for path in paths {
         let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
@@ -60,7 +74,7 @@ pub fn find_inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
             listing.add(path)?;
         }
     }
-    Ok(listing.inputs)
+    Ok(FoundInputs { files: listing.inputs, commit_logs: listing.commits.log_files })
 }
 
 #[derive(Default)]

@@ -26,7 +26,7 @@ pub use detect::ExpectedRecords;
 pub use folder::AtomicFolder;
 pub use framing::{Fit, Framing, first_records_fit, fitting_framing, write_record};
 pub use handoff::Signal;
-pub use inputs::{Input, find_inputs};
+pub use inputs::{FoundInputs, Input, find_inputs};
 pub use json::{Spelling, write_json_lines};
 pub use partial::{remove_abandoned_beside, remove_partial_files};
 pub use paths::{is_inside, is_same_file};

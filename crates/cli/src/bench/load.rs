@@ -47,7 +47,7 @@ fn read_enough(args: &Bench) -> Outcome<Vec<ListViewArray>> {
         progress: Progress::default(),
         stop: StopFlag::default(),
     };
-    let (mut splits, blocks) = (RecordSplits::new(find_inputs(&args.inputs)?, settings), HeapBlocks::new(1));
+    let (mut splits, blocks) = (RecordSplits::new(find_inputs(&args.inputs)?.files, settings), HeapBlocks::new(1));
     let (mut chunks, mut rows, mut bytes) = (Vec::new(), 0, 0);
     while let Some(mut split) = splits.next_split(CHUNK_BYTES)? {
         loop {

@@ -20,7 +20,8 @@ fn chunks(path: &Path) -> Vec<ArrayRef> {
         progress: Default::default(),
         stop: Default::default(),
     };
-    let (mut splits, mut chunks) = (RecordSplits::new(find_inputs(&[path.into()]).unwrap(), settings), Vec::new());
+    let (mut splits, mut chunks) =
+        (RecordSplits::new(find_inputs(&[path.into()]).unwrap().files, settings), Vec::new());
     while let Some(mut split) = splits.next_split(1 << 20).unwrap() {
         while let Step::Chunk(records) | Step::Last(records) = split.reader.read(&HeapBlocks::new(0), 1 << 20).unwrap()
         {

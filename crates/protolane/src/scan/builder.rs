@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_schema::Schema;
-use protolane_io::{Framing, Input, Progress, StopFlag, find_inputs, remove_abandoned_beside};
+use protolane_io::{Framing, Progress, StopFlag, find_inputs, remove_abandoned_beside};
 use protolane_pipeline::Totals;
 
 use super::layout::Layout;
@@ -140,10 +140,10 @@ impl ScanBuilder {
             }
         };
 
-        let files = find_inputs(&self.inputs).public()?;
+        let found = find_inputs(&self.inputs).public()?;
+        let (mut taken, files) = (found.places(), found.files);
         let total_bytes = files.iter().map(|input| input.size).sum::<Option<u64>>();
         let known_bytes = files.iter().filter_map(|input| input.size).sum();
-        let mut taken: Vec<PathBuf> = files.iter().map(Input::place).collect();
         if let Some(decoder) = &decoder {
             taken.extend_from_slice(decoder.schema().files());
         }

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow_array::RecordBatchReader;
+use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader, read_footer_length};
 use arrow_schema::{ArrowError, SchemaRef};
 use protolane_io::stream::Opened;
@@ -41,7 +41,8 @@ impl ArrowInput {
         if settings.limits.memory.is_some() {
             bytes = Box::new(CheckedStream { bytes, settings: settings.clone(), message: Cursor::default() });
         }
-        let batches = Box::new(guarded(&head, || StreamReader::try_new(UntilEndMarker(bytes), None))?);
+        let reader = guarded(&head, || StreamReader::try_new(UntilEndMarker(bytes), None))?;
+        let batches = Box::new(WholeStream(reader));
         // Its batches cannot be measured before they come.
         let batch_bytes = settings.limits.memory.map_or(0, |limit| limit / 8);
         Ok(Self { batches, head, size, settings, batch_bytes })
@@ -112,6 +113,32 @@ impl<R: Read> Read for UntilEndMarker<R> {
             0 if !buffer.is_empty() => Err(io::Error::other("the Arrow stream is cut short: it has no end marker")),
             count => Ok(count),
         }
+    }
+}
+
+/// The batches of a stream, and an error if bytes follow its end marker, as their rows would be lost.
+struct WholeStream<R>(StreamReader<UntilEndMarker<R>>);
+
+impl<R: Read> Iterator for WholeStream<R> {
+    type Item = std::result::Result<RecordBatch, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if let Some(batch) = self.0.next() {
+            return Some(batch);
+        }
+        let UntilEndMarker(bytes) = self.0.get_mut();
+        let error = match bytes.read(&mut [0]) {
+            Ok(0) => return None,
+            Ok(_) => io::Error::other("bytes follow the Arrow stream's end marker. Give each stream as its own file."),
+            Err(error) => error,
+        };
+        Some(Err(error.into()))
+    }
+}
+
+impl<R: Read> RecordBatchReader for WholeStream<R> {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
     }
 }
 
