@@ -36,6 +36,14 @@
           <include>libprotolane_jni.dylib</include>
         </includes>
       </resource>
+      <!-- The native library holds Google's .proto files. -->
+      <resource>
+        <directory>../../crates/plan/include</directory>
+        <targetPath>META-INF/licenses/protobuf</targetPath>
+        <includes>
+          <include>LICENSE</include>
+        </includes>
+      </resource>
     </resources>
     <plugins>
       <plugin>
