@@ -43,6 +43,7 @@ SUITES = {
     "maps": decoding.large_maps,
     "memory": decoding.memory,
     "gpu-write": writing.gpu_write,
+    "gpu-convert": writing.gpu_convert,
     "cpu-write": writing.cpu_write,
     **COMMAND_SUITES,
     "cpu-convert": converting.cpu_convert,

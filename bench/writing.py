@@ -28,6 +28,18 @@ def gpu_write(bench: Bench) -> None:
     table("GPU write of 512 MB of records, GB/s", ["workload", "uncompressed", "Snappy", "Zstd"], rows)
 
 
+def gpu_convert(bench: Bench) -> None:
+    """The seeds come in turn, so no row comes twice in a row group."""
+    if not bench.has_gpu:
+        return print("\nSkipped gpu-convert: there is no usable GPU.")
+    names, rows = ["flat", "wide"], []
+    for name, files in zip(names, bench.distinct(names, seeds=13), strict=True):
+        flags = [*map(str, files[1:]), *bench.schema(name), "--size"]
+        figures = [bench.measure(files[0], [*flags, size], "gpu", "convert") for size in ["512MB", "4GB"]]
+        rows.append((name, *(figure["gbps"] for figure in figures)))
+    table("Records in pinned memory to Snappy Parquet in host memory, GB/s", ["workload", "512 MB", "4 GB"], rows)
+
+
 def as_arrow(bench: Bench, name: str, scratch: Path) -> tuple[Path, pa.Table]:
     path = scratch / f"{name}.arrow"
     bench.run("convert", bench.records(name), *bench.schema(name), "-o", path)

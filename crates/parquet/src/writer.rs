@@ -21,6 +21,8 @@ pub struct Writer<W: Write + Send> {
     cutter: Cutter,
     /// Row groups wait for each other, to be encoded side by side.
     settled: Vec<Pages>,
+    /// A GPU's pages come back while it encodes the next row groups.
+    encoded: Vec<Encoded>,
     file: FileWriter<W>,
 }
 
@@ -29,7 +31,7 @@ impl<W: Write + Send> Writer<W> {
     pub fn new(sink: W, schema: SchemaRef, settings: Settings, stream: Option<Stream>) -> Result<Self> {
         let encoder = Arc::new(Encoder::new(&schema, settings)?);
         let (file, cutter) = (FileWriter::new(sink, encoder.clone())?, Cutter::new(encoder.clone()));
-        Ok(Self { encoder, stream, cutter, settled: Vec::new(), file })
+        Ok(Self { encoder, stream, cutter, settled: Vec::new(), encoded: Vec::new(), file })
     }
 
     /// Adds rows. `columns` must have the schema's types and equal lengths.
@@ -48,6 +50,7 @@ impl<W: Write + Send> Writer<W> {
     pub fn finish(mut self) -> Result<W> {
         self.file.check()?;
         self.write_settled(true)?;
+        append_all(&mut self.file, self.encoded)?;
         Ok(self.file.finish()?.0)
     }
 
@@ -81,15 +84,21 @@ impl<W: Write + Send> Writer<W> {
             let stream = stream.filter(|_| group.gpu().is_some());
             encoder.encode(group, stream.map(Stream::fork).transpose()?.as_ref())
         };
-        match groups.par_iter().with_max_len(1).map(encode).collect::<Result<Vec<Encoded>>>() {
+        let earlier = std::mem::take(&mut self.encoded);
+        let is_alone = earlier.is_empty() && groups.len() == 1;
+        let (appended, encoded) = rayon::join(
+            || append_all(&mut self.file, earlier),
+            || groups.par_iter().with_max_len(1).map(encode).collect::<Result<Vec<Encoded>>>(),
+        );
+        appended?;
+        match encoded {
+            Ok(all) if stream.is_some() => self.encoded = all,
             Ok(all) => {
                 drop(groups);
-                for encoded in all {
-                    self.file.append(encoded, None)?;
-                }
+                append_all(&mut self.file, all)?;
             }
             // There may be room for one at a time.
-            Err(error) if error.is_out_of_memory() && groups.len() > 1 => {
+            Err(error) if error.is_out_of_memory() && !is_alone => {
                 for group in groups {
                     self.file.append(encode(&group)?, None)?;
                 }
@@ -98,4 +107,8 @@ impl<W: Write + Send> Writer<W> {
         }
         Ok(())
     }
+}
+
+fn append_all<W: Write + Send>(file: &mut FileWriter<W>, groups: Vec<Encoded>) -> Result<()> {
+    groups.into_iter().try_for_each(|group| file.append(group, None))
 }

@@ -4,6 +4,8 @@ use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
 use arrow_array::{Array, LargeBinaryArray, ListViewArray};
+use bytes::Bytes;
+use protolane_cuda::Stream;
 use protolane_io::{
     Head, HeapBlocks, InputOptions, Limits, Origin, Progress, ReadSettings, RecordSplits, Step, StopFlag, find_inputs,
 };
@@ -38,6 +40,17 @@ pub fn records(args: &Bench) -> Outcome<LargeBinaryArray> {
         repeated.append_value(record);
     }
     Ok(repeated.finish())
+}
+
+/// A copy whose bytes are in pinned memory.
+pub fn pinned(records: &LargeBinaryArray, ordinal: usize) -> Outcome<LargeBinaryArray> {
+    let len = records.values().len();
+    let stream = Stream::open(ordinal).map_err(|error| Failure::new(BAD_DATA, &error.to_string()))?;
+    let Some(mut block) = stream.pinned_block(len, usize::MAX) else {
+        return Err(Failure::new(BAD_DATA, &format!("cannot pin {len} bytes of host memory: try a smaller --size")));
+    };
+    block.as_mut()[..len].copy_from_slice(records.values());
+    Ok(LargeBinaryArray::new(records.offsets().clone(), Bytes::from_owner(block).slice(..len).into(), None))
 }
 
 fn read_enough(args: &Bench) -> Outcome<Vec<ListViewArray>> {

@@ -5,6 +5,7 @@ mod load;
 mod pages;
 mod sink;
 
+use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use arrow_array::{Array, LargeBinaryArray, RecordBatch, StructArray};
@@ -20,6 +21,8 @@ use crate::{Failure, Outcome, log, print};
 /// A stage runs at least this often after its warm-up, and then until it has had this much time.
 const LEAST_RUNS: usize = 5;
 const LEAST_TIME: Duration = Duration::from_millis(500);
+/// About the batches of the row groups that a GPU encodes at once.
+const BATCHES_AHEAD: usize = 8;
 
 struct Figure {
     stage: Stage,
@@ -131,7 +134,7 @@ impl Subject<'_> {
         let (on_host, bytes) = self.decoded()?;
         let seconds = match self.gpu {
             Some(gpu) => pages::seconds(gpu.ordinal(), &self.schema(), &on_host, &args.parquet)?,
-            None => self.time_file(|writer| on_host.iter().try_for_each(|batch| writer.write(batch)))?,
+            None => self.time_file(&self.options, |writer| on_host.iter().try_for_each(|batch| writer.write(batch)))?,
         };
         Ok((bytes, seconds))
     }
@@ -172,27 +175,37 @@ impl Subject<'_> {
         Ok((encoder.engine(), bytes, seconds))
     }
 
+    /// A GPU takes the records from pinned memory, and decoding and writing each have a thread and a stream.
     fn convert(&self) -> Outcome<f64> {
-        self.time_file(|writer| {
-            if self.gpu.is_some() {
-                for batch in self.decoder.decode_to_gpu(self.records)? {
-                    writer.write_gpu(batch?.rows())?;
-                }
-            } else {
+        let Some(gpu) = self.gpu else {
+            return self.time_file(&self.options, |writer| {
                 for batch in self.decoder.decode(self.records)? {
                     writer.write(&self.as_batch(batch?.into_rows()))?;
                 }
-            }
-            Ok(())
+                Ok(())
+            });
+        };
+        let records = load::pinned(self.records, gpu.ordinal())?;
+        self.time_file(&self.options.clone().gpu(Gpu::open(gpu.ordinal())?), |writer| {
+            let mut batches = self.decoder.decode_to_gpu(&records)?;
+            let (sender, receiver) = sync_channel(BATCHES_AHEAD);
+            std::thread::scope(|scope| {
+                scope.spawn(move || batches.all(|batch| sender.send(batch).is_ok()));
+                receiver.into_iter().try_for_each(|batch| writer.write_gpu(batch?.rows()))
+            })
         })
     }
 
     /// Makes a whole file in host memory, again and again.
-    fn time_file(&self, fill: impl Fn(&mut ParquetWriter<&mut MemorySink>) -> protolane::Result<()>) -> Outcome<f64> {
+    fn time_file(
+        &self,
+        options: &ParquetOptions,
+        fill: impl Fn(&mut ParquetWriter<&mut MemorySink>) -> protolane::Result<()>,
+    ) -> Outcome<f64> {
         let mut sink = MemorySink::default();
         median_seconds(|| {
             sink.len = 0;
-            let mut writer = ParquetWriter::new(&mut sink, self.schema(), &self.options)?;
+            let mut writer = ParquetWriter::new(&mut sink, self.schema(), options)?;
             fill(&mut writer)?;
             writer.finish().map(drop)
         })

@@ -5,7 +5,7 @@ use std::io::{IoSlice, Result, Write};
 use rayon::prelude::*;
 
 /// Less than this is not worth a thread.
-const SHARE_BYTES: usize = 1 << 20;
+const SHARE_BYTES: usize = 128 << 10;
 
 /// It is kept from run to run, and takes large writes on all threads.
 #[derive(Default)]
