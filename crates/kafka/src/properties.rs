@@ -64,6 +64,10 @@ impl Properties {
         for (key, value) in DEFAULTS.into_iter().chain(FIXED.map(|(key, value, _)| (key, value))) {
             config.set(key, value);
         }
+        // An OpenSSL that is linked in does not know where this system keeps its certificates.
+        if ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().all(|name| std::env::var_os(name).is_none()) {
+            config.set("ssl.ca.location", "probe");
+        }
         if let Some(limit) = memory_limit {
             config.set("queued.max.messages.kbytes", (limit / 32 / 1024).clamp(1024, 65_536).to_string());
             config.set("queued.min.messages", (limit / 16 / 512).clamp(1, 100_000).to_string());
