@@ -194,7 +194,7 @@ impl DeviceArray {
     }
 }
 
-#[cfg(all(test, feature = "emulator"))]
+#[cfg(test)]
 mod tests {
     use std::sync::Arc;
 

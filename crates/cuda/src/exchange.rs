@@ -282,7 +282,7 @@ unsafe fn import_node(array: &CArray, data_type: &DataType, owner: &Arc<Borrowed
     Ok(DeviceArray { data_type: data_type.clone(), len, offset, validity, buffers, children })
 }
 
-#[cfg(all(test, feature = "emulator"))]
+#[cfg(test)]
 mod tests {
     use arrow_buffer::{Buffer, NullBuffer};
     use arrow_data::ArrayData;

@@ -8,7 +8,7 @@ mod array;
 mod backend;
 mod buffer;
 mod driver;
-#[cfg(feature = "emulator")]
+// Only tests use it, and the linker drops it from all else. As a feature it would have every crate above this one built twice.
 mod emulator;
 mod event;
 pub mod exchange;

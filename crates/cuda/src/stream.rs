@@ -70,7 +70,6 @@ impl Stream {
     /// The stream for kernel tests: GPU 0 when `PROTOLANE_TEST_GPU` is set, else the emulator.
     ///
     /// The emulator's seed comes from the test's name, unless `PROTOLANE_TEST_STREAM_SEED` gives one.
-    #[cfg(feature = "emulator")]
     pub fn for_tests() -> Self {
         match std::env::var_os("PROTOLANE_TEST_GPU") {
             Some(_) => Self::open(0).expect("PROTOLANE_TEST_GPU is set, so a GPU must be usable"),
@@ -81,7 +80,6 @@ impl Stream {
     /// A new stream on the emulated device with this ordinal. `seed` decides how late its work and that of its forks runs.
     ///
     /// It panics when work touches memory that is freed, not yet allocated or another device's.
-    #[cfg(feature = "emulator")]
     pub fn emulated(ordinal: usize, seed: u64) -> Self {
         Self::new(crate::emulator::Emulator::new(ordinal, seed))
     }
