@@ -160,12 +160,33 @@ INLINE void prefetch(const void* address) {
 #endif
 }
 
+// The same, into the multiprocessor's own cache.
+INLINE void prefetch_near(const void* address) {
+#ifndef EMULATOR
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#endif
+}
+
 template <typename Common, typename Job>
 struct Launch {
   const Job* jobs;
+  // For each job, the blocks of those before it. In a sliced launch that is within a slice, and then come each job's
+  // own.
   const u32* first_blocks;
-  u64 job_count;
+  // `slice_blocks` is 0 unless the launch is sliced.
+  u32 job_count, slice_blocks;
   Common common;
+
+  // Finds this block's job, and its index in that job. Returns false for a block that only pads a slice.
+  INLINE bool find_block(u32& job, u32& block) const {
+    u32 slice = slice_blocks ? blockIdx.x / slice_blocks : 0, place = blockIdx.x - slice * slice_blocks;
+    job = last_at_most(first_blocks, job_count, place);
+    block = place - first_blocks[job];
+    if (!slice_blocks) return true;
+    u32 end = job + 1 < job_count ? first_blocks[job + 1] : slice_blocks;
+    block += slice * (end - first_blocks[job]);
+    return block < first_blocks[job_count + job];
+  }
 };
 
 #ifndef EMULATOR
@@ -175,13 +196,14 @@ struct Launch {
 
 // Defines a kernel whose body sees `common`, its block's `job`, and `block`, the index of the block in that job.
 // Registers are limited so that `resident` threads fit on a multiprocessor.
-#define KERNEL(name, threads, resident, Common, Job)                                  \
-  INLINE void name##_block(const Common& common, const Job& job, u32 block);          \
-  ENTRY_POINT(name, threads, resident / threads, Launch<Common, Job>) {               \
-    u32 index = last_at_most(launch.first_blocks, u32(launch.job_count), blockIdx.x); \
-    const Job job = launch.jobs[index];                                               \
-    name##_block(launch.common, job, blockIdx.x - launch.first_blocks[index]);        \
-  }                                                                                   \
+#define KERNEL(name, threads, resident, Common, Job)                         \
+  INLINE void name##_block(const Common& common, const Job& job, u32 block); \
+  ENTRY_POINT(name, threads, resident / threads, Launch<Common, Job>) {      \
+    u32 index, block;                                                        \
+    if (!launch.find_block(index, block)) return;                            \
+    const Job job = launch.jobs[index];                                      \
+    name##_block(launch.common, job, block);                                 \
+  }                                                                          \
   INLINE void name##_block(const Common& common, const Job& job, u32 block)
 
 // What a KERNEL becomes while another one is compiled: a function that nothing calls. The host finds kernels by the

@@ -177,6 +177,7 @@ pub struct Jobs<J> {
     pub(crate) first_blocks: Vec<u32>,
     pub(crate) blocks: u32,
     items_per_block: usize,
+    pub(crate) slices: u32,
 }
 
 impl<J: Pod> Jobs<J> {
@@ -188,7 +189,7 @@ impl<J: Pod> Jobs<J> {
     /// As [`Self::new`], with room for this many jobs.
     pub fn with_capacity(items_per_block: u32, jobs: usize) -> Self {
         let (jobs, first_blocks) = (Vec::with_capacity(jobs), Vec::with_capacity(jobs));
-        Self { jobs, first_blocks, blocks: 0, items_per_block: items_per_block as usize }
+        Self { jobs, first_blocks, blocks: 0, items_per_block: items_per_block as usize, slices: 1 }
     }
 
     /// Adds a job with enough blocks for `items`. A job with no items is left out.
@@ -201,9 +202,70 @@ impl<J: Pod> Jobs<J> {
         }
     }
 
+    /// Runs the first part of every job before the second part of any, in up to this many slices. Jobs that read the same
+    /// memory in the same order then find it in the cache.
+    pub fn in_slices(mut self, slices: usize) -> Self {
+        // Each job has a block in each slice, if only an idle one.
+        const LEAST_MEAN_BLOCKS: usize = 4;
+        let most = self.blocks as usize / (self.jobs.len() * LEAST_MEAN_BLOCKS).max(1);
+        self.slices = if self.jobs.len() > 1 { slices.min(most).max(1) as u32 } else { 1 };
+        self
+    }
+
+    /// The `first_blocks` and `slice_blocks` of device.cuh's `Launch`, for a sliced launch.
+    pub(crate) fn slice_table(&self) -> (Vec<u32>, u32) {
+        let ends = self.first_blocks.iter().skip(1).chain([&self.blocks]);
+        let job_blocks: Vec<u32> = ends.zip(&self.first_blocks).map(|(end, first)| end - first).collect();
+        let (mut table, mut slice_blocks) = (Vec::with_capacity(2 * job_blocks.len()), 0);
+        for blocks in &job_blocks {
+            table.push(slice_blocks);
+            slice_blocks += blocks.div_ceil(self.slices);
+        }
+        table.extend(job_blocks);
+        (table, slice_blocks)
+    }
+
     /// These jobs and one more.
     pub fn with(mut self, job: J, items: usize) -> Self {
         self.push(job, items);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Ptr, Stream};
+
+    device_structs! {
+        struct CountJob {
+            counts: Ptr<u32>,
+        }
+    }
+
+    static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
+        let kernel = "KERNEL(count_blocks, 32, 32, u64, CountJob) { if (!lane()) atomicAdd(job.counts + block, 1u); }";
+        Program::builder("counting").declare::<CountJob>().file("count.cu", kernel).build()
+    });
+    static COUNT_BLOCKS: Kernel = Kernel { program: &PROGRAM, name: "count_blocks", threads: 32 };
+
+    #[test]
+    fn a_sliced_launch_runs_each_block_once() {
+        const ROOM: usize = 300;
+        let (stream, blocks) = (Stream::for_tests(), [1, 255, 7, 64, 2, 101]);
+        for (wanted, slices) in [(0, 1), (2, 2), (7, 7), (1000, 17)] {
+            let counts = stream.zeroed(blocks.len() * ROOM * size_of::<u32>()).unwrap();
+            let mut jobs = Jobs::new(1);
+            for (index, &count) in blocks.iter().enumerate() {
+                jobs.push(CountJob { counts: counts.ptr::<u32>().offset(index * ROOM) }, count);
+            }
+            let jobs = jobs.in_slices(wanted);
+            assert_eq!(jobs.slices, slices);
+            // SAFETY: each job has a count for each of its blocks, and for those that pad it.
+            unsafe { stream.launch(&COUNT_BLOCKS, &0u64, &jobs) }.unwrap();
+            for (counts, own) in stream.download::<u32>(&counts).unwrap().chunks(ROOM).zip(blocks) {
+                assert_eq!(counts, (0..ROOM).map(|block| u32::from(block < own)).collect::<Vec<_>>());
+            }
+        }
     }
 }

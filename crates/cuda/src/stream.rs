@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use crate::allocation::{Allocation, Allowance};
 use crate::backend::Backend;
 use crate::driver::Cuda;
-use crate::{DeviceBuffer, DeviceError, Event, Jobs, Kernel, PlacedJobs, Program, Result, Tables};
+use crate::{DeviceBuffer, DeviceError, Event, Jobs, Kernel, PlacedJobs, Program, Result, Slab, Tables};
 
 /// Kernels read memory in aligned words, so allocations are whole multiples of this.
 const GRANULE: usize = 64;
@@ -197,11 +197,20 @@ impl Stream {
         if jobs.blocks == 0 {
             return Ok(());
         }
-        let mut tables = Tables::new(self.allocate(Tables::room_for_jobs::<J>(jobs.jobs.len()))?);
-        let placed = tables.add_jobs(jobs);
+        let (first_blocks, slice_blocks) =
+            if jobs.slices > 1 { jobs.slice_table() } else { (jobs.first_blocks.clone(), 0) };
+        let blocks = jobs.blocks.max(slice_blocks * jobs.slices);
+        let mut tables =
+            Tables::new(self.allocate(Slab::room([size_of_val(&jobs.jobs[..]), size_of_val(&first_blocks[..])]))?);
+        let placed = PlacedJobs {
+            jobs: tables.add(&jobs.jobs),
+            first_blocks: tables.add(&first_blocks),
+            count: jobs.jobs.len(),
+            blocks,
+        };
         tables.send(self)?;
         // SAFETY: the caller vouches for the arguments, and the tables are freed in stream order.
-        unsafe { self.launch_placed(kernel, common, &placed) }
+        unsafe { self.launch_slices(kernel, common, &placed, slice_blocks) }
     }
 
     /// As [`Self::launch`], and allocates nothing.
@@ -214,11 +223,25 @@ impl Stream {
         common: &C,
         jobs: &PlacedJobs<J>,
     ) -> Result<()> {
+        // SAFETY: by this function's contract.
+        unsafe { self.launch_slices(kernel, common, jobs, 0) }
+    }
+
+    /// # Safety
+    /// As for [`Self::launch_placed`].
+    unsafe fn launch_slices<C: Pod, J: Pod>(
+        &self,
+        kernel: &Kernel,
+        common: &C,
+        jobs: &PlacedJobs<J>,
+        slice_blocks: u32,
+    ) -> Result<()> {
         if jobs.blocks == 0 {
             return Ok(());
         }
         // The layout of `Launch` in device.cuh.
-        let header: [u64; 3] = [bytemuck::cast(jobs.jobs), bytemuck::cast(jobs.first_blocks), jobs.count as u64];
+        let counts = bytemuck::cast([jobs.count as u32, slice_blocks]);
+        let header: [u64; 3] = [bytemuck::cast(jobs.jobs), bytemuck::cast(jobs.first_blocks), counts];
         let mut argument = [bytemuck::bytes_of(&header), bytemuck::bytes_of(common)].concat();
         argument.resize(argument.len().next_multiple_of(8), 0);
         self.counters.launches.fetch_add(1, Relaxed);

@@ -268,6 +268,12 @@ impl<'a> GpuBatchState<'a> {
         (ENOUGH_LANES / messages.max(1)).clamp(1, 32).ilog2()
     }
 
+    /// Into how many slices to divide a launch whose jobs each read all over the input, so that a slice's input stays in cache.
+    pub fn slices(&self) -> usize {
+        const SLICE_BYTES: usize = 4 << 20;
+        self.input.bytes.len() / SLICE_BYTES
+    }
+
     /// Launches a kernel that takes the batch's context.
     ///
     /// # Safety

@@ -14,6 +14,8 @@ device_constants! {
         /// Set in the start of a span that lies in the arena, not in the input.
         IN_ARENA = 1 << 31,
         WALK_THREADS = 128,
+        /// In a block that copies strings.
+        STRING_WARPS = 4,
         GOOD = 0,
         /// The reference decoder must judge the row.
         UNSURE = 1,

@@ -44,9 +44,15 @@ struct NumberFiller {
 
   INLINE bool is_busy() const { return items.next < items.end && !reader.is_done(); }
 
-  INLINE void put_at(u32 index, u64 bits) const {
-    if (store_of(field) != STORE_BOOL) put(global(job.items), store_of(field), index, bits);
-    else if (bits) set_bit((u32*)job.items, index);
+  INLINE void put_at(u32 index, u64 raw) const {
+    if (store_of(field) != STORE_BOOL) put_raw(context, field, global(job.items), index, raw);
+    else if (raw) set_bit((u32*)job.items, index);
+  }
+
+  // Only a bad row has items left over.
+  INLINE void add_blanks() {
+    for (; items.next < items.end; items.next++)
+      if (store_of(field) != STORE_BOOL) put(global(job.items), store_of(field), items.next, 0);
   }
 
   // Takes records up to a packed run that is to be shared, and gives that.
@@ -69,15 +75,16 @@ struct NumberFiller {
 
   INLINE void add_number() {
     u64 raw = reader.number(wire_type_of(field));
-    if (!reader.failed && !is_unlisted(context, field, raw)) put_at(items.next++, convert(context, field, raw));
+    if (!reader.failed && !is_unlisted(context, field, raw)) put_at(items.next++, raw);
   }
 
   // A lane for each value. The whole warp must call this.
   INLINE bool share_fixed(Span run, Items& room) const {
     u32 shift = wire_type_of(field) == FIXED32 ? 2 : 3, count = smaller(run.length >> shift, room.end - room.next);
-    for (u32 item = lane(); item < count; item += WARP)
-      put_at(room.next + item,
-             convert(context, field, load_bytes(bytes_of(context, run) + (item << shift), 1 << shift)));
+    for (u32 item = lane(); item < count; item += WARP) {
+      Reader value(context, {run.start + (item << shift), 1u << shift});
+      put_at(room.next + item, value.number(shift == 2 ? FIXED32 : FIXED64));
+    }
     room.next += count;
     return true;
   }
@@ -94,7 +101,7 @@ struct NumberFiller {
       u32 index = room.next + __popc(earlier);
       if (ends & lane_bit() && index < room.end) {
         failed |= size > 10;
-        put_at(index, convert(context, field, whole_varint(bytes + at + first, size, context.java_varints)));
+        put_at(index, whole_varint(bytes + at + first, size, context.java_varints));
       }
       room.next = smaller(room.next + __popc(ends), room.end);
       at += WARP - __clz(ends);
@@ -120,8 +127,7 @@ KERNEL(fill_numbers, TILE, 1024, Context, FillJob) {
   Cell cell = open_cell(job, block);
   NumberFiller filler = {common, job, field, Reader(common, cell.rest), cell.items};
   while (any_lane(filler.is_busy())) filler.share(filler.add_records());
-  // Only a bad row has items left over.
-  while (filler.items.next < filler.items.end) filler.put_at(filler.items.next++, 0);
+  filler.add_blanks();
   if (filler.reader.failed) mark_row(common, job.space, cell.index, MALFORMED);
 }
 

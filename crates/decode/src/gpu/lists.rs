@@ -111,8 +111,8 @@ impl GpuBatchState<'_> {
         self.held.push(records);
         // SAFETY: each list has room for its scanned total, and no lane writes more items than it counted.
         unsafe {
-            self.launch(&FILL_NUMBERS, &numbers)?;
-            self.launch(&FILL_SPANS, &contents)
+            self.launch(&FILL_NUMBERS, &numbers.in_slices(self.slices()))?;
+            self.launch(&FILL_SPANS, &contents.in_slices(self.slices()))
         }
     }
 

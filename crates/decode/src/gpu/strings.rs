@@ -6,7 +6,7 @@ use protolane_cuda::scan::{Items, TILE, TileStarts};
 use protolane_cuda::{DeviceBuffer, Jobs, Kernel, Ptr, device_structs};
 
 use super::batch::{BatchResult, Content, GpuBatchState, Stop, VectorId};
-use super::kernels::{Span, tiled};
+use super::kernels::{PROGRAM, STRING_WARPS, Span};
 
 device_structs! {
     pub struct StringJob {
@@ -15,15 +15,15 @@ device_structs! {
         offsets: Ptr<u32>,
         bytes: Ptr<u64>,
         count: u32,
-        /// Two to this power is how many blocks share each tile.
+        /// Two to this power is how many warps share each tile.
         share_bits: u32,
     }
 }
 
-/// About the most that a block should copy.
-const BLOCK_BYTES: usize = 16 << 10;
+/// About the most that a warp should copy.
+const WARP_BYTES: usize = 4 << 10;
 
-static COPY_STRINGS: Kernel = tiled("copy_strings");
+static COPY_STRINGS: Kernel = Kernel { program: &PROGRAM, name: "copy_strings", threads: STRING_WARPS * 32 };
 
 /// The scanned lengths of the string vectors that have any values.
 pub struct StringSizes {
@@ -63,14 +63,14 @@ impl GpuBatchState<'_> {
             .map(|(&vector, total)| [(self.len_of(vector) + 1) * size_of::<u32>(), total as usize])
             .collect();
         let mut slab = self.slab(sizes.iter().flatten().copied(), false)?;
-        let mut jobs = Jobs::new(1);
+        let mut jobs = Jobs::new(STRING_WARPS);
         let mut buffers = StringBuffers::new();
         for (index, (vector, sizes)) in vectors.into_iter().zip(sizes).enumerate() {
             let [offsets, bytes] = sizes.map(|bytes| slab.take(bytes));
             let count = self.len_of(vector);
             let spans = self.vectors[vector].buffer.ptr();
             let tile_count = count.div_ceil(TILE as usize);
-            let share_bits = (bytes.len() / tile_count / BLOCK_BYTES + 1).ilog2();
+            let share_bits = (bytes.len() / tile_count / WARP_BYTES + 1).ilog2();
             let job = StringJob {
                 spans,
                 tile_starts: tiles.of(index),
@@ -83,7 +83,7 @@ impl GpuBatchState<'_> {
             buffers.insert(vector, [offsets, bytes]);
         }
         // SAFETY: the outputs have the scanned sizes, and every span lies in the input or the arena.
-        unsafe { self.launch(&COPY_STRINGS, &jobs) }?;
+        unsafe { self.launch(&COPY_STRINGS, &jobs.in_slices(self.slices())) }?;
         Ok(buffers)
     }
 }

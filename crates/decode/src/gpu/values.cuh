@@ -51,6 +51,13 @@ INLINE void put(u8* values, u32 store, u32 index, u64 bits) {
   }
 }
 
+// Converts a wire value and writes it. The usual stores come first, since they need no jump.
+INLINE void put_raw(const Context& context, const FieldRule& field, u8* values, u32 index, u64 raw) {
+  if (store_of(field) == STORE_BITS32) ((u32*)values)[index] = u32(raw);
+  else if (store_of(field) == STORE_BITS64) ((u64*)values)[index] = raw;
+  else put(values, store_of(field), index, convert(context, field, raw));
+}
+
 // Makes an invalid string valid, or its row bad.
 INLINE Span mend_text(const Context& context, Reader& reader, const FieldRule& field, Span span) {
   if (field.flags & REPAIR_TEXT) return repair_text(context, span);

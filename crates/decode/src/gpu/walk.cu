@@ -48,16 +48,19 @@ struct Walker {
   }
 
   INLINE void next_tag() {
+    reader.look_near();
     tag_at = reader.at;
     tag = reader.tag();
   }
 
   INLINE const FieldRule* rule(u32 field) const { return global(context.fields) + table.first_field + field; }
+  // A unit is under 2 ** 28, and a product of two 32-bit numbers is one instruction.
+  INLINE u64 vector_at(u32 place) const { return u64(place) * u32(job.unit); }
   INLINE u32* seen_word(const FieldRule& field) const {
-    return (u32*)global(job.kept + field.seen_at * job.unit) + index / WARP;
+    return (u32*)global(job.kept + vector_at(field.seen_at)) + index / WARP;
   }
   INLINE u8* values(const FieldRule& field) const {
-    return global((field.flags & IN_SCRATCH ? job.scratch : job.kept) + field.values_at * job.unit);
+    return global((field.flags & IN_SCRATCH ? job.scratch : job.kept) + vector_at(field.values_at));
   }
   INLINE u32* bool_word(const FieldRule& field) const { return (u32*)values(field) + index / WARP; }
   INLINE Span& span_of(const FieldRule& field) const { return ((Span*)values(field))[index]; }
@@ -101,7 +104,7 @@ struct Walker {
   // The usual case of `take_single`: a plain field that no lane has had, nor any rival of. Returns whether it is that.
   // The whole warp must call this.
   INLINE bool take_plain(u32 found, u32 current) {
-    const FieldRule& field = *rule(found);
+    const FieldRule field = *rule(found);
     u32 flags = field.flags, wire_type = current % 8;
     if ((flags & (PLAIN | WIRE_TYPE_MASK)) != (PLAIN | wire_type) || current / 8 <= highest) return false;
     bool is_mine = tag == current;
@@ -121,7 +124,7 @@ struct Walker {
     } else {
       u64 bits = is_mine ? reader.number(wire_type) : 0;
       if ((flags & STORE_MASK) == STORE_BOOL) store(field, ALL_LANES, reader.failed ? 0 : bits, false);
-      else if (is_mine && !reader.failed) put(values(field), flags & STORE_MASK, index, convert(context, field, bits));
+      else if (is_mine && !reader.failed) put_raw(context, field, values(field), index, bits);
     }
     u32 taken = ballot(is_mine && !reader.failed);
     if (lane() == 0) set_owned(seen_word(field), taken);
@@ -356,5 +359,5 @@ INLINE void walk_block(const Context& common, const WalkJob& job, u32 block) {
   add_to_status(&common.status->unknown_bytes, walker.unknown_bytes);
 }
 
-KERNEL(walk_with_lists, WALK_THREADS, 896, Context, WalkJob) { walk_block<true>(common, job, block); }
+KERNEL(walk_with_lists, WALK_THREADS, 1152, Context, WalkJob) { walk_block<true>(common, job, block); }
 KERNEL(walk_without_lists, WALK_THREADS, 1024, Context, WalkJob) { walk_block<false>(common, job, block); }

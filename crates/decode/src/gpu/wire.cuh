@@ -26,20 +26,14 @@ INLINE u64 whole_varint(const u8* bytes, u32 size, bool java_varints) {
 
 // A position in one message. A fault moves it to the end and sets `failed`, so callers need not stop at once.
 struct Reader {
-  const u64* words;
+  const u8* bytes;
   u32 at, end;
-  // Two aligned words stay in registers, as the lanes' loads do not coalesce.
-  u32 word;
-  u64 low, high;
   bool java_varints, failed;
 
   INLINE Reader(const Context& context, Span span)
-      : words(words_of(context, span.start)),
+      : bytes((const u8*)words_of(context, span.start)),
         at(span.start),
         end(span.start + span.length),
-        word(NONE - 1),
-        low(0),
-        high(0),
         java_varints(context.java_varints),
         failed(false) {}
 
@@ -50,24 +44,26 @@ struct Reader {
     at = end;
   }
 
-  // Eight bytes from `position`. Those past the end are arbitrary.
-  INLINE u64 peek(u32 position) {
-    u32 wanted = position / 8;
-    if (wanted != word) {
-      low = high;
-      if (wanted != word + 1 && wanted * 8 < end) low = words[wanted];
-      if (wanted * 8 + 8 < end) high = words[wanted + 1];
-      word = wanted;
-    }
-    bool upper = position & 4;
-    u32 first = upper ? low >> 32 : low, second = upper ? high : low >> 32, third = upper ? high >> 32 : high;
+  // Eight bytes from `position`. Those past the end are arbitrary, and no aligned word that lies past it is read.
+  INLINE u64 peek(u32 position) const {
+    u32 aligned = position / 4 * 4;
+    const u32* words = (const u32*)(bytes + aligned);
+    u32 first = aligned < end ? words[0] : 0;
+    u32 second = aligned + 4 < end ? words[1] : 0;
+    u32 third = aligned + 8 < end ? words[2] : 0;
     return u64(__funnelshift_r(second, third, position * 8)) << 32 | __funnelshift_r(first, second, position * 8);
+  }
+
+  // Asks for the bytes of the next few fields. Otherwise some lane of the warp would wait for memory at each field.
+  INLINE void look_near() const {
+    constexpr u32 DISTANCE = 48;
+    if (end - at > DISTANCE) prefetch_near(bytes + at + DISTANCE);
   }
 
   // Asks for bytes that a long run of items will come to.
   INLINE void look_ahead() const {
     constexpr u32 DISTANCE = 512;
-    if (end - at > DISTANCE) prefetch((const u8*)words + at + DISTANCE);
+    if (end - at > DISTANCE) prefetch(bytes + at + DISTANCE);
   }
 
   INLINE void skip(u32 count) {
@@ -77,9 +73,15 @@ struct Reader {
 
   // Sets `size` to the number of bytes read.
   INLINE u64 varint(u32& size) {
-    u64 bytes = peek(at), ends = ~bytes & HIGH_BITS;
-    bytes &= ends ^ (ends - 1);
-    u64 value = gather_groups(u32(bytes)) | u64(gather_groups(bytes >> 32)) << 28;
+    u64 next = peek(at);
+    if (!(next & 0x80)) {
+      size = 1;
+      skip(size);
+      return u8(next);
+    }
+    u64 ends = ~next & HIGH_BITS;
+    next &= ends ^ (ends - 1);
+    u64 value = gather_groups(u32(next)) | u64(gather_groups(next >> 32)) << 28;
     size = __ffsll(ends) / 8;
     if (!ends) {
       u32 rest = peek(at + 8);
@@ -93,11 +95,11 @@ struct Reader {
 
   // A tag or a length.
   INLINE u32 prefix() {
-    u32 bytes = peek(at), size;
-    if ((bytes & 0x8080) != 0x8080) {
-      bool is_two = bytes & 0x80;
+    u32 next = peek(at), size;
+    if ((next & 0x8080) != 0x8080) {
+      bool is_two = next & 0x80;
       skip(1 + is_two);
-      return (bytes & 0x7f) | (is_two ? (bytes & 0x7f00) >> 1 : 0);
+      return (next & 0x7f) | (is_two ? (next & 0x7f00) >> 1 : 0);
     }
     u64 value = varint(size);
     if (!java_varints && (size > 5 || value >> 32)) fail();
@@ -106,7 +108,7 @@ struct Reader {
 
   INLINE u32 tag() {
     if (is_done()) return NO_TAG;
-    u32 first = u8(peek(at));
+    u32 first = bytes[at];
     if (first >= 8 && first < 0x80 && first % 8 <= FIXED32) {
       at++;
       return first;
@@ -122,13 +124,13 @@ struct Reader {
       u64 value = varint(size);
       return value | u64(java_varints && size == 10) << 63;
     }
-    u64 bytes = peek(at);
+    u64 next = peek(at);
     skip(wire_type == FIXED32 ? 4 : 8);
-    return wire_type == FIXED32 ? u32(bytes) : bytes;
+    return wire_type == FIXED32 ? u32(next) : next;
   }
 
   INLINE Span delimited() {
-    u32 first = u8(peek(at));
+    u32 first = is_done() ? 0 : bytes[at];
     if (first < 0x80 && first < end - at) {
       at += 1 + first;
       return {at - first, first};
@@ -148,7 +150,5 @@ struct Reader {
   INLINE void leave(u32 outer_end) {
     at = failed ? outer_end : end;
     end = outer_end;
-    // The cached words may have been cut short by the inner end.
-    word = NONE - 1;
   }
 };
