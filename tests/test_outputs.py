@@ -175,3 +175,11 @@ def test_help_has_examples(name):
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_completions(shell):
     assert "on-error" in run("completions", shell).stdout
+
+
+@pytest.mark.parametrize("flag", ["--rejects", "--timeline"])
+def test_a_dash_is_not_taken_for_the_name_of_a_file(flag):
+    line = ("cat", records(["08"]), *M, "--on-error", "skip", flag)
+    assert f"{flag} needs a file" in run(*line, "-", status=2).stderr and not Path("-").exists()
+    run(*line, "./-")
+    assert Path("-").stat().st_size > 0

@@ -122,6 +122,7 @@ impl Source {
         options.scan.input_format = self.input_format;
         options.scan.column_encoding = self.column_encoding;
         options.scan.exclude_files = self.exclude_files.clone();
+        options.scan.shard = self.shard;
         options.scan.on_broken_file = self.on_broken_file;
         options.scan.max_bad_rows = self.max_bad_rows;
         options.scan.headers_column = self.headers_column.clone();

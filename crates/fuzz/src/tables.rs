@@ -174,7 +174,7 @@ impl Target for Tables {
         let (format, has_records) = (self.0, *choice >= 128);
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(bytes).unwrap();
-        let input = Input { path: Some(file.path().to_owned()), size: Some(bytes.len() as u64), version: None };
+        let input = Input { path: Some(file.path().to_owned()), size: Some(bytes.len() as u64), ..Input::default() };
 
         let whole = read(&input, format, has_records, WHOLE);
         let chunk_bytes = (*pick(&CHUNK_BYTES, *choice % 128)).max(bytes.len() / 200);

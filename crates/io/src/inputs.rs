@@ -1,5 +1,6 @@
 //! From the paths that a user gives to a list of files.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::io;
@@ -9,12 +10,12 @@ use protolane_store::open_bucket;
 
 use crate::engines::{Commits, is_marker};
 use crate::paths::folder_of;
-use crate::{Framing, IoError, Result, check_url, is_url};
+use crate::{Framing, GivenReader, IoError, Result, Share, check_url, is_url};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// One file to read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Input {
     /// `None` for standard input.
     pub path: Option<PathBuf>,
@@ -22,6 +23,10 @@ pub struct Input {
     pub size: Option<u64>,
     /// Changes when a regular file's content does.
     pub version: Option<String>,
+    /// What gives its bytes, if `path` is only its name.
+    pub reader: Option<GivenReader>,
+    /// Which of its rows are wanted.
+    pub share: Share,
 }
 
 impl Input {
@@ -79,19 +84,32 @@ pub fn find_inputs(paths: &[PathBuf]) -> Result<FoundInputs> {
 ///
 /// A glob is for a file's name or, if it has a slash, for its path.
 pub fn find_inputs_except(paths: &[PathBuf], globs: &[String]) -> Result<FoundInputs> {
+    find_inputs_with(paths, globs, &BTreeMap::new())
+}
+
+/// As [`find_inputs_except`], where the paths at some indexes only name what `readers` give.
+pub fn find_inputs_with(
+    paths: &[PathBuf],
+    globs: &[String],
+    readers: &BTreeMap<usize, GivenReader>,
+) -> Result<FoundInputs> {
     let mut listing = Listing::default();
     for glob in globs {
         let invalid = |error| IoError::Usage(format!("`.exclude_files({glob})` is invalid: {error}"));
         listing.exclusions.push(glob::Pattern::new(glob.trim_start_matches("./")).map_err(invalid)?);
     }
-    for path in paths {
+    for (index, path) in paths.iter().enumerate() {
+        if let Some(reader) = readers.get(&index) {
+            listing.inputs.push(Input { path: Some(path.clone()), reader: Some(reader.clone()), ..Input::default() });
+            continue;
+        }
         if is_url(path) {
             listing.add_url(path)?;
             continue;
         }
         let pattern = path.to_str().filter(|text| text.contains(WILDCARDS) && !path.exists());
         if path == Path::new("-") {
-            listing.inputs.push(Input { path: None, size: None, version: None });
+            listing.inputs.push(Input::default());
         } else if let Some(pattern) = pattern {
             listing.add_matches(pattern)?;
         } else {
@@ -154,7 +172,8 @@ impl Listing {
             // Azure has an empty object for a folder.
             && (entry.size > 0 || !self.commits.tree.is_folder(url)?)
         {
-            self.add_object(Input { path: Some(url.to_owned()), size: Some(entry.size), version: Some(entry.version) });
+            let (size, version) = (Some(entry.size), Some(entry.version));
+            self.add_object(Input { path: Some(url.to_owned()), size, version, ..Input::default() });
             return Ok(());
         }
         let (name, is_folder) = (text.trim_end_matches('/'), text.ends_with('/'));
@@ -240,7 +259,7 @@ impl Listing {
         if !metadata.is_dir() {
             let size = metadata.is_file().then_some(metadata.len());
             let version = metadata.is_file().then(|| protolane_store::local_version(&metadata));
-            self.inputs.push(Input { path: Some(path.to_owned()), size, version });
+            self.inputs.push(Input { path: Some(path.to_owned()), size, version, ..Input::default() });
             return Ok(());
         }
         let real_path = path.canonicalize().map_err(failed)?;

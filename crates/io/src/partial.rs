@@ -13,7 +13,7 @@ use std::time::Duration;
 pub(crate) use protolane_store::sync_folder;
 
 use crate::paths::{folder_of, follow_links};
-use crate::{is_inside, is_url, lock};
+use crate::{PerProcess, is_inside, is_url, lock};
 
 const PREFIX: &str = ".protolane-";
 const SUFFIX: &str = ".partial";
@@ -27,7 +27,7 @@ static OWN_PREFIX: LazyLock<Option<String>> = LazyLock::new(|| {
 });
 
 /// The files and folders that this process is writing.
-static CLAIMED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static CLAIMED: PerProcess<Mutex<Vec<PathBuf>>> = PerProcess::new();
 
 /// Marks a partial file or folder as that of a live run, until it is dropped.
 #[derive(Debug)]
@@ -42,7 +42,7 @@ impl Claim {
         const ATTEMPTS: usize = 8;
         let mut builder = tempfile::Builder::new();
         builder.prefix(OWN_PREFIX.as_deref().unwrap_or(PREFIX)).suffix(SUFFIX);
-        let mut claimed = lock(&CLAIMED);
+        let mut claimed = lock(CLAIMED.get());
         // Until it is locked, another run may take it for abandoned and remove it.
         for _ in 0..ATTEMPTS {
             let (partial, path, locked) = match make(&mut builder) {
@@ -69,14 +69,14 @@ impl Claim {
 
     /// Runs `rename` at a time when [`remove_partial_files`] is not half done with this one.
     pub fn put_in_place<T>(&self, rename: impl FnOnce() -> T) -> T {
-        let _claimed = lock(&CLAIMED);
+        let _claimed = lock(CLAIMED.get());
         rename()
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        lock(&CLAIMED).retain(|other| *other != self.path);
+        lock(CLAIMED.get()).retain(|other| *other != self.path);
     }
 }
 
@@ -89,7 +89,7 @@ fn remove(path: &Path) {
 pub fn remove_partial_files() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let claimed = lock(&CLAIMED);
+        let claimed = lock(CLAIMED.get());
         for path in claimed.iter() {
             remove(path);
         }
@@ -123,7 +123,7 @@ fn may_be_abandoned(entry: &DirEntry) -> bool {
         return false;
     };
     let Ok(metadata) = entry.metadata() else { return false };
-    let is_claimed = lock(&CLAIMED).iter().any(|own| own.file_name() == Some(&name));
+    let is_claimed = lock(CLAIMED.get()).iter().any(|own| own.file_name() == Some(&name));
     let is_from_here = OWN_PREFIX.as_ref().is_some_and(|prefix| text.starts_with(prefix));
     let is_old = metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER));
     (metadata.is_file() || metadata.is_dir()) && !is_claimed && (is_from_here || is_old)

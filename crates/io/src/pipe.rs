@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
@@ -50,6 +50,30 @@ impl Read for Pipe {
             0 => Err(ErrorKind::WouldBlock.into()),
             _ => self.0.read(buffer),
         }
+    }
+}
+
+/// A pipe that is the caller's own reader. Like any other, it should fail with [`ErrorKind::WouldBlock`] and not wait long.
+/// Clones share it.
+#[derive(Clone)]
+pub struct GivenReader(Arc<Mutex<dyn Read + Send>>);
+
+impl GivenReader {
+    /// Shares `reader`.
+    pub fn new(reader: impl Read + Send + 'static) -> Self {
+        Self(Arc::new(Mutex::new(reader)))
+    }
+}
+
+impl Read for GivenReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).read(buffer)
+    }
+}
+
+impl std::fmt::Debug for GivenReader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("GivenReader")
     }
 }
 

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use crate::codecs::Codec;
 use crate::detect::{self, Storage};
 use crate::pipe::{Patient, Pipe};
-use crate::{ExpectedRecords, Framing, Input, InputCompression, InputFile, InputOptions, IoError, Result, StopFlag};
+use crate::{
+    ExpectedRecords, Framing, Input, InputCompression, InputFile, InputOptions, IoError, Result, Share, StopFlag,
+};
 
 pub(crate) const HEAD_BYTES: usize = 64 << 10;
 /// A pipe may be slow to fill a whole head. This much tells the format of any table.
@@ -35,6 +37,8 @@ pub struct Head {
     pub options: InputOptions,
     /// Its topic and number, if it is a partition of Kafka's. Its rows are then numbered by their offsets.
     pub partition: Option<(Arc<str>, i32)>,
+    /// Which of its rows are wanted. Readers of this crate give them all.
+    pub share: Share,
 }
 
 impl Head {
@@ -116,6 +120,9 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub fn open(input: &Input, memory: Option<usize>, stop: &StopFlag) -> Result<Self> {
+        if let Some(reader) = &input.reader {
+            return Ok(Self { bytes: Box::new(reader.clone()), fetched_bytes: 0 });
+        }
         let failed = |error| IoError::file(input.name(), error);
         let (Some(_), Some(size)) = (&input.path, input.size) else {
             return Ok(Self { bytes: Box::new(Pipe::open(input.path.as_deref()).map_err(failed)?), fetched_bytes: 0 });
@@ -197,6 +204,7 @@ pub(crate) fn open_stored(
         framing,
         options: options.clone(),
         partition: None,
+        share: input.share.clone(),
     });
     Ok(Opened { head, bytes, codec, window_bytes, fetched_bytes })
 }

@@ -70,6 +70,7 @@ impl Tree {
             path: Some(url.into()),
             size: Some(*size),
             version: Some(version.clone()),
+            ..Input::default()
         };
         let mut inputs: Vec<Input> = self.known(start).map(input).collect();
         inputs.sort_by(|first, second| first.path.cmp(&second.path));

@@ -9,6 +9,7 @@
 //! and whichever lane brings the missing piece does it.
 
 mod flow;
+pub mod fork;
 mod in_order;
 mod lane;
 mod memory;

@@ -13,7 +13,7 @@ use protolane_io::StopFlag;
 use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 
 use crate::schedule::{Schedule, Ticket};
-use crate::{Failure, Gpus, Job, Lane, LaneKind, MemoryPool, Position, Reservation, Result, lock};
+use crate::{Failure, Gpus, Job, Lane, LaneKind, MemoryPool, Position, Reservation, Result, fork, lock};
 
 /// `rayon` cannot wake a lane that waits for a job, so it looks for a loop to help with, less and less often.
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
@@ -112,6 +112,7 @@ impl Spawner {
 
     fn work_as(&self, lane: &Lane) {
         while let Some((ticket, job, memory)) = self.next_job(lane.kind) {
+            let _step = fork::Step::start();
             match catch_unwind(AssertUnwindSafe(|| (job.work)(lane, memory))) {
                 Ok(Ok(())) => {}
                 Ok(Err(failure)) => self.fail(failure),

@@ -82,7 +82,7 @@ pub use protolane_plan::{
     Any, ConfluentIndexes, Defaults, Dialect, Engine, Enums, Envelope, Maps, OnError, TimeUnit, UnknownFields,
 };
 pub use registry::{Registry, RegistryBuilder};
-pub use scan::{Preset, Scan, ScanBuilder, ScanHandle};
+pub use scan::{Preset, Scan, ScanBuilder, ScanHandle, Shard};
 pub use schema::{Schema, SchemaBuilder};
 pub use sources::BrokenFile;
 #[doc(hidden)]

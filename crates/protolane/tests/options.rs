@@ -7,7 +7,7 @@ use protolane::{Compression, Decoder, Device, Envelope, ErrorKind, Framing, GpuS
 use serde_json::json;
 
 /// A value for every option, none of which is its default.
-const EVERY_OPTION: [(&str, &str); 69] = [
+const EVERY_OPTION: [(&str, &str); 70] = [
     ("schema", "a,b.proto"),
     ("include", "a,b"),
     ("message", "M"),
@@ -41,6 +41,7 @@ const EVERY_OPTION: [(&str, &str); 69] = [
     ("input_format", "csv"),
     ("column_encoding", "hex"),
     ("exclude_files", "*.{a,b}"),
+    ("shard", "1/4"),
     ("on_broken_file", "salvage"),
     ("max_bad_rows", "0.5%"),
     ("registry", "schemas"),

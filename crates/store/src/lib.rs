@@ -7,6 +7,7 @@
 mod bucket;
 mod local;
 mod object;
+mod per_process;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 pub use local::sync_folder;
 pub use object::{Object, ObjectReader, PIECE_BYTES};
+pub use per_process::PerProcess;
 pub use task::Task;
 use url::Url;
 pub use url::{check_url, is_url};

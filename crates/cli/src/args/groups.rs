@@ -7,7 +7,7 @@ use clap::{ArgGroup, Args, ValueEnum, ValueHint};
 use protolane::options::{MOST_THREADS, parse_hex, parse_size};
 use protolane::{
     Any, ColumnEncoding, Compression, ConfluentIndexes, Defaults, Device, Dialect, Encodings, Engine, Enums, Envelope,
-    Framing, InputCompression, InputFormat, Maps, MaxBadRows, OnBrokenFile, OnError, Preset, RecordCompression,
+    Framing, InputCompression, InputFormat, Maps, MaxBadRows, OnBrokenFile, OnError, Preset, RecordCompression, Shard,
     TimeUnit, UnknownFields,
 };
 
@@ -62,6 +62,9 @@ pub struct Source {
     /// Pass over the files that match; may be repeated
     #[arg(long, help_heading = "Input", value_name = "GLOB")]
     pub exclude_files: Vec<String>,
+    /// Read only this part of the rows, such as 0/4 for the first of four; together the parts have each row once
+    #[arg(long, help_heading = "Input", value_name = "INDEX/COUNT")]
+    pub shard: Option<Shard>,
     /// With salvage, keep the rows before a file's break and go on [default: fail]
     #[arg(long, help_heading = "Input", value_parser = one_of::<OnBrokenFile>(["fail", "salvage"]))]
     pub on_broken_file: Option<OnBrokenFile>,

@@ -153,7 +153,7 @@ pub struct Convert {
 }
 
 /// These have no meaning for a stream. They are parsed all the same, so that the library can say why it refuses them.
-const OF_FILES: [&str; 9] = [
+const OF_FILES: [&str; 10] = [
     "append",
     "force",
     "framing",
@@ -162,6 +162,7 @@ const OF_FILES: [&str; 9] = [
     "input_format",
     "headers_column",
     "exclude_files",
+    "shard",
     "on_broken_file",
 ];
 

@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 
 use super::images::{IMAGES, Target, Unit};
-use super::{check, nvrtc};
+use super::{check, fork, nvrtc};
 use crate::staging::Staging;
 use crate::{DeviceError, Kernel, Program, Result};
 
@@ -33,17 +33,21 @@ pub struct DeviceInfo {
 
 /// Starts the driver, and gives the newest CUDA version that it supports, as 1000 × major + 10 × minor.
 fn start_driver() -> Result<i32> {
+    fork::check()?;
     let unavailable = |why: String| Err(DeviceError::Unavailable(why));
     // SAFETY: this only loads the driver's library. Every other call panics without it.
     if !unsafe { sys::is_culib_present() } {
         return unavailable("no NVIDIA driver is installed (libcuda was not found)".into());
     }
-    let mut version = 0;
-    // SAFETY: `version` is a valid place for the result, and neither call has another precondition.
-    let status = unsafe {
-        sys::cuDriverGetVersion(&mut version);
-        sys::cuInit(0)
-    };
+    let (mut version, mut status) = (0, CUresult::CUDA_SUCCESS);
+    fork::watch_start(|| {
+        // SAFETY: `version` is a valid place for the result, and neither call has another precondition.
+        status = unsafe {
+            sys::cuDriverGetVersion(&mut version);
+            sys::cuInit(0)
+        };
+        status == CUresult::CUDA_SUCCESS
+    });
     match status {
         CUresult::CUDA_SUCCESS if version >= OLDEST_DRIVER => Ok(version),
         CUresult::CUDA_SUCCESS => {
@@ -51,6 +55,10 @@ fn start_driver() -> Result<i32> {
         }
         CUresult::CUDA_ERROR_NO_DEVICE => {
             unavailable("the NVIDIA driver sees no GPU (check CUDA_VISIBLE_DEVICES)".into())
+        }
+        // This is its answer in the child of a process in which another library has started it.
+        CUresult::CUDA_ERROR_NOT_INITIALIZED => {
+            unavailable(format!("the NVIDIA driver did not start ({status:?}). {}", fork::ADVICE))
         }
         status => unavailable(format!("the NVIDIA driver did not start ({status:?})")),
     }
@@ -132,6 +140,7 @@ unsafe impl Sync for Device {}
 
 impl Device {
     pub fn open(ordinal: usize) -> Result<&'static Self> {
+        fork::check()?;
         // Each has its own lock, so that several GPUs can make their contexts side by side.
         type Slot = Arc<Mutex<Option<&'static Device>>>;
         static SLOTS: Mutex<BTreeMap<usize, Slot>> = Mutex::new(BTreeMap::new());
@@ -175,6 +184,7 @@ impl Device {
 
     /// Makes a driver call in this device's context, and leaves the thread's own context as it was.
     pub fn call(&self, name: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        fork::check()?;
         // SAFETY: the context is retained for good.
         check(name, unsafe { sys::cuCtxPushCurrent_v2(self.context) })?;
         let status = call();
@@ -210,6 +220,7 @@ impl Device {
     }
 
     pub fn load(&self, programs: &[&'static Program]) -> Result<()> {
+        fork::check()?;
         let mut units = Unit::all(programs);
         units.retain(|&unit| self.loaded(unit).is_none());
         IMAGES.prepare(&units, self.target);

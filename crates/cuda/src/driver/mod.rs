@@ -2,6 +2,7 @@
 
 mod cache;
 mod device;
+mod fork;
 mod huge_pages;
 mod images;
 mod nvrtc;

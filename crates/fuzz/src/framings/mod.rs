@@ -219,6 +219,7 @@ impl Target for Framings {
             path: Some(path.clone()),
             size: (flags & AS_PIPE == 0).then_some(stored.len() as u64),
             version: None,
+            ..Input::default()
         };
         let inputs = vec![file; if flags & TWICE == 0 { 1 } else { 2 }];
         let options = InputOptions {

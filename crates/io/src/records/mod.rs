@@ -146,8 +146,9 @@ pub struct RecordSplits {
 }
 
 impl RecordSplits {
-    /// Opens nothing yet.
-    pub fn new(inputs: Vec<Input>, settings: ReadSettings) -> Self {
+    /// Opens nothing yet. Inputs of which no row is wanted are never opened.
+    pub fn new(mut inputs: Vec<Input>, settings: ReadSettings) -> Self {
+        inputs.retain(|input| !input.share.is_empty());
         Self { inputs: inputs.into(), settings: Arc::new(settings), large_file: None }
     }
 

@@ -132,7 +132,7 @@ impl Options {
         let mut builder = Scan::builder(inputs).keep(&self.scan.keep).replace_rejects(self.output.force);
         pass_on!(self.scan => builder: framing, column, nest, max_message_size, rejects, limit);
         pass_on!(self.scan => builder: separator, input_compression, record_compression, input_format);
-        pass_on!(self.scan => builder: column_encoding, on_broken_file, max_bad_rows, headers_column);
+        pass_on!(self.scan => builder: column_encoding, on_broken_file, max_bad_rows, headers_column, shard);
         builder = builder.exclude_files(&self.scan.exclude_files).skip_other_types(self.scan.skip_other_types);
         pass_on!(self.resources => builder: device, threads, memory_limit);
         builder = self.set_shape_options(builder).accept_loss(self.kafka.accept_loss);

@@ -32,7 +32,7 @@ pub use values::{parse_duration, parse_hex, parse_size};
 
 use crate::{
     Any, ColumnEncoding, Compression, Defaults, Device, Dialect, Encodings, Engine, Enums, Envelope, Framing,
-    InputCompression, InputFormat, Maps, MaxBadRows, OnBrokenFile, OnError, Preset, RecordCompression, TimeUnit,
+    InputCompression, InputFormat, Maps, MaxBadRows, OnBrokenFile, OnError, Preset, RecordCompression, Shard, TimeUnit,
     UnknownFields,
 };
 
@@ -238,6 +238,9 @@ pub struct ScanOptions {
     pub skip_other_types: bool,
     /// Globs of the files to pass over.
     pub exclude_files: Vec<String>,
+    /// The part of the rows to read, as `INDEX/COUNT`.
+    #[serde(with = "as_text")]
+    pub shard: Option<Shard>,
     /// What becomes of a file that cannot be read to its end.
     #[serde(with = "as_text")]
     pub on_broken_file: Option<OnBrokenFile>,

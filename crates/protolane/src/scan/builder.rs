@@ -1,10 +1,12 @@
 //! The options of a scan.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use protolane_decode::envelope::EnvelopeFormat;
 use protolane_io::{
-    ColumnEncoding, Framing, InputCompression, InputFormat, InputOptions, OnBrokenFile, RecordCompression,
+    ColumnEncoding, Framing, GivenReader, InputCompression, InputFormat, InputOptions, OnBrokenFile, RecordCompression,
+    StopFlag,
 };
 
 use super::Round;
@@ -12,7 +14,7 @@ use super::routes::Route;
 use super::shaping::Shaping;
 use crate::options::KafkaOptions;
 use crate::sources::check_record_options;
-use crate::{Decoder, DecoderBuilder, Device, Error, MaxBadRows, OnError, Registry, Result};
+use crate::{Decoder, DecoderBuilder, Device, Error, MaxBadRows, OnError, Registry, Result, Shard};
 
 const DEFAULT_MESSAGE_BYTES: usize = 256 << 20;
 
@@ -21,6 +23,10 @@ const DEFAULT_MESSAGE_BYTES: usize = 256 << 20;
 #[must_use]
 pub struct ScanBuilder {
     pub(super) inputs: Vec<PathBuf>,
+    /// By the indexes of the inputs that they give.
+    pub(super) readers: BTreeMap<usize, GivenReader>,
+    pub(super) shard: Option<Shard>,
+    pub(super) stop: Option<StopFlag>,
     pub(super) decoder: Option<Decoder>,
     pub(super) registry: Option<Registry>,
     pub(super) decoder_options: Option<DecoderBuilder>,
@@ -203,6 +209,20 @@ impl ScanBuilder {
         self
     }
 
+    /// Not part of the API: for Python's file objects. The input at `index` is a pipe, and its path only names it.
+    #[doc(hidden)]
+    pub fn reader(mut self, index: usize, reader: GivenReader) -> Self {
+        self.readers.insert(index, reader);
+        self
+    }
+
+    /// Not part of the API: for Python's Ctrl-C. Raising `stop` ends the waits of opening. The scan raises it as it ends.
+    #[doc(hidden)]
+    pub fn stop_flag(mut self, stop: StopFlag) -> Self {
+        self.stop = Some(stop);
+        self
+    }
+
     /// Refuses options that do not go together, and gives the limit on a record's size.
     pub(super) fn check(&self) -> Result<usize> {
         self.check_topic_options()?;
@@ -217,6 +237,8 @@ impl ScanBuilder {
         let limit = self.max_message_size.unwrap_or(DEFAULT_MESSAGE_BYTES);
         let refusal = if self.inputs.is_empty() {
             "there is no input"
+        } else if self.rejects.as_deref() == Some(Path::new("-")) {
+            "`.rejects()` needs a file, and cannot go to standard output; write ./- for a file of that name"
         } else if !decodes && has_column {
             "`.column()` needs `.schema()`, to decode it with"
         } else if !decodes && (self.input.framing.is_some() || self.nest.is_some() || self.rejects.is_some()) {

@@ -58,7 +58,7 @@ impl Scan {
             return Err(Error::usage(format!("{} is a folder, and records go to one file", output.path.display())));
         }
         let framing =
-            framing.unwrap_or(Input { path: Some(output.path.clone()), size: None, version: None }.default_framing());
+            framing.unwrap_or(Input { path: Some(output.path.clone()), ..Input::default() }.default_framing());
         if output.path == Path::new("-") {
             let mut stdout = io::stdout();
             self.encode_rows(encoder, framing, written, |frames| {

@@ -23,6 +23,7 @@ mod run;
 #[cfg(test)]
 mod shape_tests;
 mod shaping;
+mod shard;
 mod spelling;
 mod tally;
 #[cfg(test)]
@@ -51,6 +52,7 @@ use run::Setup;
 pub(crate) use run::{PATIENCE, Run};
 pub(crate) use shaping::MESSAGE_PREFIX;
 pub use shaping::Preset;
+pub use shard::Shard;
 pub(crate) use tally::Tally;
 pub(crate) use topics::Round;
 pub(crate) use versions::Decoders;

@@ -10,8 +10,8 @@ use protolane_plan::{MessageIndexes, Options, abridged};
 use super::Decoders;
 use super::bad_rows::Rejected;
 use super::envelopes::{EnvelopeReader, envelope_of};
+use super::open::Shared;
 use super::peek::peek;
-use super::resources::Resources;
 use crate::registry::{NO_COLUMNS, Registered};
 use crate::{Decoder, DecoderBuilder, Error, Registry, Result, Schema};
 
@@ -34,7 +34,7 @@ pub(super) fn newest_decoder(
     mut options: DecoderBuilder,
     mut row: Option<SchemaId>,
     reader: &EnvelopeReader,
-    resources: &Resources,
+    Shared { resources, stop, .. }: &Shared,
     of_stream: Option<&Decoders>,
 ) -> Result<NewestDecoder> {
     if let Some((decoder, id)) = of_stream.and_then(Decoders::chosen) {
@@ -42,8 +42,8 @@ pub(super) fn newest_decoder(
     }
     if row.is_none() && registry.catalog().needs_a_row(options.options.message.as_deref()) {
         let most_bytes = MOST_PEEKED_BYTES.min(resources.memory_limit.map_or(usize::MAX, |limit| limit / 8));
-        let mut search = Search::new(registry.clone(), reader.clone(), options.options.clone());
-        (source, search) = peek(source, most_bytes, search, Search::look_at)?;
+        let mut search = Search::new(registry.clone(), reader.clone(), options.options.clone(), stop.clone());
+        (source, search) = peek(source, most_bytes, stop, search, Search::look_at)?;
         let (id, message) = search.outcome()?;
         (row, options.options.message) = (Some(id), Some(message));
     }
@@ -62,6 +62,7 @@ struct Search {
     registry: Registry,
     reader: EnvelopeReader,
     options: Options,
+    stop: StopFlag,
     /// Those of each protobuf schema that was met.
     messages: HashMap<SchemaId, Option<MessageIndexes>>,
     /// A schema's id, and a message's full name.
@@ -73,8 +74,9 @@ struct Search {
 }
 
 impl Search {
-    fn new(registry: Registry, reader: EnvelopeReader, options: Options) -> Self {
-        Self { registry, reader, options, messages: HashMap::new(), found: None, met: Vec::new(), first_bad_row: None }
+    fn new(registry: Registry, reader: EnvelopeReader, options: Options, stop: StopFlag) -> Self {
+        let (messages, met) = (HashMap::new(), Vec::new());
+        Self { registry, reader, options, stop, messages, found: None, met, first_bad_row: None }
     }
 
     /// Says whether the search is over.
@@ -111,7 +113,7 @@ impl Search {
         };
         if !self.messages.contains_key(&id) {
             let mut messages = None;
-            if let Registered::Protobuf(pool) = self.registry.catalog().look_up(id, &StopFlag::default())? {
+            if let Registered::Protobuf(pool) = self.registry.catalog().look_up(id, &self.stop)? {
                 let wanted = pool.full_name(self.options.message.as_deref()).unwrap_or_default();
                 let counting = self.options.confluent_indexes;
                 messages = Some(MessageIndexes::of_main_file(&pool, wanted, envelope_of(format), counting));

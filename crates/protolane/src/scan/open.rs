@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Fields, Schema, SchemaRef};
 use protolane_decode::envelope::EnvelopeFormat;
-use protolane_io::{Input, Progress, StopFlag, remove_abandoned_beside};
+use protolane_io::{Input, Progress, Share, StopFlag, remove_abandoned_beside};
 use protolane_pipeline::{Source, Totals};
 use protolane_shape::KeySearch;
 
@@ -17,13 +17,14 @@ use super::newest::newest_decoder;
 use super::resources::Resources;
 use super::run::{Decoding, Setup};
 use super::shaping::find_keys;
+use super::shard::has_pipe;
 use super::{Scan, ScanBuilder, ScanHandle, State, Tally};
 use crate::dataset::{FieldOrigin, unlisted};
 use crate::decoder::default_threads;
 use crate::error::Public;
 use crate::output::refuse_if_taken;
-use crate::sources::{Adapters, InputKind, RecordSettings, RecordSource, TableSettings, Tables};
-use crate::{Decoder, DecoderBuilder, Envelope, Error, Result};
+use crate::sources::{Adapters, InputKind, RecordSettings, RecordSource, Sharded, TableSettings, Tables};
+use crate::{Decoder, DecoderBuilder, Envelope, Error, Result, Shard};
 
 /// The column in which a dump is taken to have Kafka's headers, unless another is named.
 const USUAL_HEADERS: &str = "headers";
@@ -67,6 +68,7 @@ impl ScanBuilder {
         let given_steps = self.start_shaping()?;
         let mut steps = given_steps.clone();
         let record_limit = self.check()?;
+        self.check_shard(appending.is_some() || table.as_ref().is_some_and(|table| table.appends))?;
         let options = self.decoder_builder();
         let device = options.as_ref().map_or(self.device, |options| options.device);
         let threads = self.threads.or(options.as_ref().and_then(|options| options.threads));
@@ -92,14 +94,18 @@ impl ScanBuilder {
             found.files = if *appends { target.unlisted(found.files)? } else { found.files };
             steps.use_found_keys(target.found_keys());
         }
-        let (mut taken, files) = (found.places(), found.files);
-        let total_bytes = files.iter().map(|input| input.size).sum::<Option<u64>>().filter(|_| !self.reads_topics());
-        let known_bytes = files.iter().filter_map(|input| input.size).sum();
+        let (mut taken, mut files) = (found.places(), found.files);
+        if let Some(shard) = self.shard {
+            shard.divide(&mut files);
+        }
+        let sizes = files.iter().filter(|input| !input.share.is_empty()).map(|input| input.size);
+        let total_bytes = sizes.clone().sum::<Option<u64>>().filter(|_| !self.reads_topics());
+        let known_bytes = sizes.flatten().sum();
         taken.extend_from_slice(self.decoder.as_ref().map_or(&[], |decoder| decoder.schema().files()));
         taken.extend_from_slice(self.registry.as_ref().map_or(&[], |registry| registry.files()));
         taken.extend(self.kafka.kafka_config.clone());
         let tally = Arc::new(self.start_tally(&mut taken, appending.is_some() || table.is_some())?);
-        let is_partial = self.row_limit().is_some();
+        let is_partial = self.row_limit().is_some() || self.shard.is_some();
         let mut lineage =
             Box::new(Lineage { inputs: files.clone(), is_partial, appending, table, ..Lineage::default() });
         lineage.advance = self.round.as_ref().map(|round| round.advance.clone());
@@ -107,7 +113,7 @@ impl ScanBuilder {
             return Ok(Scan::of_nothing(lineage, resources, taken, tally));
         }
         let progress = self.route.as_ref().map(|route| route.progress.clone()).unwrap_or_default();
-        let shared = Shared { resources, tally, progress, stop: StopFlag::default() };
+        let shared = Shared { resources, tally, progress, stop: self.stop.take().unwrap_or_default() };
 
         let (format, mut made, known) = (self.envelope_format(), made_names(&files), lineage.known_of(&self.keep));
         made.extend(self.route.iter().flat_map(|route| route.made.iter().cloned()));
@@ -115,9 +121,12 @@ impl ScanBuilder {
             // Earlier inputs were in folders that have these names.
             made.extend(known.iter().map(|field| field.name().clone()));
         }
-        let made_and_kept = self.keep.iter().filter(|&name| made.contains(name)).cloned().collect();
+        let made_and_kept: Vec<_> = self.keep.iter().filter(|&name| made.contains(name)).cloned().collect();
+        let share_of_pipes = self.shard.filter(|_| has_pipe(&files)).map(Shard::even_share);
+        let sample = self.open_sample(&files, &made_and_kept, &known, steps.lacks_keys(), &shared)?;
         let OpenSource { mut source, read, headers, is_text } =
             self.open_source(files, made_and_kept, known, &shared)?;
+        let of_shard = sample.map(|sample| std::mem::replace(&mut source, sample));
         let kept = if options.is_none() && self.keep.is_empty() {
             Kept::all(read.clone())
         } else {
@@ -131,7 +140,7 @@ impl ScanBuilder {
             chosen.decoders = self.round.as_ref().map(|round| round.decoders.clone());
             let first_id = self.route.as_ref().and_then(|route| Some(route.own.as_ref()?.first_id));
             let of_stream = chosen.decoders.as_deref();
-            let newest = newest_decoder(source, registry, options, first_id, reader, &shared.resources, of_stream)?;
+            let newest = newest_decoder(source, registry, options, first_id, reader, &shared, of_stream)?;
             (source, decoder, chosen.id) = (newest.source, Some(newest.decoder), newest.id);
             shared.tally.add_warning(newest.warning);
         }
@@ -143,7 +152,7 @@ impl ScanBuilder {
             let (decoder, shown) = self.decoder_for(&steps, given, &arrangement)?;
             let mut own = self.decoding(decoder.clone(), reader, chosen, &shared)?;
             own.decoder.0.cpu.expect(known_bytes);
-            (source, own) = find_keys(&mut steps, source, own, &shared.resources, &shared.tally)?;
+            (source, own) = find_keys(&mut steps, source, own, &shared)?;
             (layout, shape) = self.plan_columns(&steps, &decoder, shown, &arrangement)?;
             let plan = &decoder.0.plan;
             let shaped = shape.as_ref().map_or(decoder.fields(), |planned| planned.shape.fields());
@@ -152,6 +161,11 @@ impl ScanBuilder {
             lineage.found_keys = steps.found_keys(&given_steps);
             spelling = super::spelling::of_rows(plan, &steps, shaped, &arrangement);
             decoding = Some(own);
+        }
+        source = of_shard.unwrap_or(source);
+        if share_of_pipes.is_some() {
+            // A pipe can be read only once, so its rows are divided after the first ones have settled the columns.
+            source = Box::new(Sharded { source, share: share_of_pipes });
         }
 
         let (Shared { resources, tally, progress, stop }, decodes) = (shared, decoding.is_some());
@@ -235,8 +249,30 @@ impl ScanBuilder {
             tally = if appends { Tally::holding_rejects()? } else { Tally::with_rejects(path, self.replace_rejects)? };
         }
         tally.max_bad_rows = self.max_bad_rows;
-        tally.expects_rows = self.limit != Some(0) && self.round.is_none() && self.route.is_none();
+        tally.expects_rows =
+            self.limit != Some(0) && self.round.is_none() && self.route.is_none() && self.shard.is_none();
         Ok(tally)
+    }
+
+    /// For a shard whose columns depend on the first rows: all rows, so that every shard finds the same columns.
+    fn open_sample(
+        &self,
+        files: &[Input],
+        made: &[String],
+        known: &Fields,
+        lacks_keys: bool,
+        shared: &Shared,
+    ) -> Result<Option<Box<dyn Source>>> {
+        let needs_rows =
+            lacks_keys || self.shaping.preset.is_some() || self.decoder.is_none() && self.registry.is_some();
+        if !needs_rows || files.iter().all(|input| input.share.is_whole()) {
+            return Ok(None);
+        }
+        let whole = files.iter().map(|input| Input { share: Share::default(), ..input.clone() }).collect();
+        // What it reads and meets is not counted.
+        let (resources, stop) = (shared.resources.clone(), shared.stop.clone());
+        let apart = Shared { resources, tally: Arc::default(), progress: Progress::default(), stop };
+        Ok(Some(self.open_source(whole, made.to_vec(), known.clone(), &apart)?.source))
     }
 
     /// A table need not have the columns that can be `made`. The output has the `known` ones already.

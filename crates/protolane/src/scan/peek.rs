@@ -17,16 +17,17 @@ const WANTED: Wanted = Wanted { bytes: 1 << 20, gpu: None };
 pub(super) fn peek<T: Send + 'static>(
     source: Box<dyn Source>,
     most_bytes: usize,
+    stop: &StopFlag,
     mut search: T,
     look: fn(&mut T, &Chunk) -> Result<bool>,
 ) -> Result<(Box<dyn Source>, T)> {
     // Readers work on a lane, so there is a runtime of one for this.
     let pool = MemoryPool::new(&Budget { host: most_bytes, undecoded: most_bytes, gpus: Vec::new() });
     let runtime = Runtime::start(1, &Gpus::new(Vec::new()), 0, pool, StopFlag::default()).map_err(public_error)?;
-    let (sender, receiver) = channel();
+    let ((sender, receiver), stop) = (channel(), stop.clone());
     runtime.spawner().spawn(Job::new(Position::default(), move |lane, _| {
         let mut peeked = Peeked { splits: VecDeque::new(), rest: source };
-        peeked.read(most_bytes, |chunk| look(&mut search, chunk), lane)?;
+        peeked.read(most_bytes, &stop, |chunk| look(&mut search, chunk), lane)?;
         drop(sender.send((Box::new(peeked) as Box<dyn Source>, search)));
         Ok(())
     }));
@@ -47,6 +48,7 @@ impl Peeked {
     fn read(
         &mut self,
         most_bytes: usize,
+        stop: &StopFlag,
         mut look: impl FnMut(&Chunk) -> Result<bool>,
         lane: &Lane,
     ) -> std::result::Result<(), Failure> {
@@ -54,6 +56,9 @@ impl Peeked {
         while !is_over && let Some(split) = self.rest.next_split(WANTED.bytes)? {
             let mut replay = Replay { chunks: VecDeque::new(), rest: Some(split.reader) };
             while !is_over && let Some(reader) = &mut replay.rest {
+                if stop.is_raised() {
+                    return Err(Error::new(ErrorKind::Cancelled, "interrupted").into());
+                }
                 // The splits before this one have been read to their ends, so it has nothing to wait for.
                 let step = reader.read(WANTED, lane)?;
                 if matches!(step, Step::Last(_) | Step::End) {

@@ -143,6 +143,7 @@ mod with_kafka {
             if self.row_limit().is_some() {
                 return Err(Error::usage("`.limit()` does not apply to a stream; `.until(end)` ends one"));
             }
+            self.check_shard(true)?;
             let mut builder = self.clone();
             builder.start_shaping()?;
             builder.check().map(drop)

@@ -8,6 +8,7 @@ use protolane_pipeline::Source;
 use super::blocks::ChunkMemory;
 use super::inflated::{Compressed, Inflated, Inflating};
 use super::salvage::{InputKind, Salvaged};
+use super::sharded::Sharded;
 use super::uninflated::NotCompressed;
 use crate::scan::Tally;
 use crate::{Decoder, Error, Result};
@@ -41,7 +42,7 @@ pub(crate) fn check_record_options(input: &InputOptions, decodes: bool, has_colu
     Err(Error::usage(refusal))
 }
 
-/// What it takes to salvage a source's broken files and to inflate its records.
+/// What it takes to salvage a source's broken files, to leave out other shards' rows and to inflate its records.
 pub(crate) struct Adapters {
     pub input: InputOptions,
     pub kind: InputKind,
@@ -66,6 +67,7 @@ impl Adapters {
         if self.input.on_broken_file == OnBrokenFile::Salvage {
             source = Box::new(Salvaged::new(source, self.kind, self.tally, self.limits.memory.is_some()));
         }
+        source = Box::new(Sharded { source, share: None });
         if let Some(compression) = self.input.record_compression {
             source = inflated(source, Compressed::Record(compression));
         } else if let Some(decoder) = self.decoder {

@@ -14,6 +14,7 @@ mod parquet;
 mod records;
 mod row_tables;
 mod salvage;
+mod sharded;
 mod table_hints;
 mod tables;
 mod uninflated;
@@ -29,5 +30,6 @@ pub(crate) use kafka::{
 pub(crate) use records::{RecordSettings, RecordSource};
 pub use salvage::BrokenFile;
 pub(crate) use salvage::{BrokenFiles, InputKind};
+pub(crate) use sharded::Sharded;
 pub(crate) use table_hints::{column_hint, table_hint};
 pub(crate) use tables::{TableFormat, TableSettings, Tables};

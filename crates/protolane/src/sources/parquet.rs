@@ -8,7 +8,7 @@ use arrow_array::StructArray;
 use arrow_schema::{DataType, SchemaRef};
 use protolane_cuda::{DeviceArray, DeviceError, Stream};
 use protolane_io::tables::{Projection, find_columns};
-use protolane_io::{ColumnEncoding, Head, InputFile, InputFormat, IoError, Provenance, Step};
+use protolane_io::{ColumnEncoding, Head, InputFile, InputFormat, IoError, Provenance, Share, Step};
 use protolane_parquet::Column;
 use protolane_parquet::read::{GpuReader, HostReader, ParquetFile, Plan, ReadError, Request};
 use protolane_pipeline::{Chunk, Failure, Lane, Split, SplitReader, Wanted};
@@ -64,7 +64,7 @@ fn is_text(data_type: &DataType) -> bool {
 }
 
 impl ParquetInput {
-    pub fn open(file: InputFile, head: Arc<Head>, size: Option<u64>, settings: Arc<TableSettings>) -> Result<Self> {
+    pub fn open(file: InputFile, mut head: Arc<Head>, size: Option<u64>, settings: Arc<TableSettings>) -> Result<Self> {
         let footer = settings.check_memory("its footer", footer_bytes(&file).unwrap_or(0) * MEMORY_PER_FOOTER_BYTE);
         footer.map_err(|error| IoError::file(&head.name, error)).public()?;
         let mut file = ParquetFile::open(Arc::new(StoredFile(file))).map_err(|error| in_file(&head, error))?;
@@ -77,7 +77,16 @@ impl ParquetInput {
             file = file.with_text_as_bytes(path).map_err(|error| in_file(&head, error))?;
         }
         settings.tally.add_parquet_input(&head.name, file.index_state());
-        let row_groups = file.row_groups().collect();
+        let mut row_groups: VecDeque<_> = file.row_groups().collect();
+        if !head.share.is_whole() {
+            let own = head.share.rows_among(row_groups.back().map_or(0, |(rows, _)| rows.end));
+            row_groups.retain_mut(|(rows, _)| {
+                *rows = rows.start.max(own.start)..rows.end.min(own.end);
+                !rows.is_empty()
+            });
+            // All rows that are read are now wanted.
+            Arc::make_mut(&mut head).share = Share::default();
+        }
         Ok(Self {
             shared: Arc::new(OpenParquet { file, head, settings }),
             row_groups,

@@ -153,6 +153,8 @@ enum OpenTable {
     Parquet(ParquetInput, Arc<Projection>),
     Arrow(ArrowInput, Projection),
     Rows(TableSplits, Arc<Head>),
+    /// It was opened only for its columns.
+    OfOtherShards,
 }
 
 /// Some inputs, of which the first is open, so that the columns are known.
@@ -220,8 +222,11 @@ impl Tables {
 
     fn open_next(&mut self) -> Result<Option<OpenTable>> {
         while let Some(input) = self.inputs.pop_front() {
+            if input.share.is_empty() && self.kept.is_some() {
+                continue;
+            }
             if let Some(table) = self.open_input(&input)? {
-                return Ok(Some(table));
+                return Ok(Some(if input.share.is_empty() { OpenTable::OfOtherShards } else { table }));
             }
         }
         Ok(None)
@@ -377,6 +382,7 @@ impl Source for Tables {
             };
             match open {
                 None => return Ok(None),
+                Some(OpenTable::OfOtherShards) => {}
                 Some(OpenTable::Arrow(arrow, projection)) => return Ok(Some(arrow.into_split(projection))),
                 Some(OpenTable::Parquet(mut parquet, projection)) => {
                     if let Some(split) = parquet.next_split(&projection, chunk_bytes) {

@@ -17,7 +17,7 @@ use super::errors::{describe, transport_fault};
 use super::settings::{self, Variables};
 use super::unfinished::UploadLister;
 use crate::url::Url;
-use crate::{Entry, changed, failure, lock};
+use crate::{Entry, PerProcess, changed, failure, lock};
 
 /// After this long a new client is made, so that keys which were replaced in a file are read again.
 const CLIENT_LIFE: Duration = Duration::from_secs(10 * 60);
@@ -39,7 +39,6 @@ pub(super) struct Client {
 struct Cached {
     root: String,
     variables: Variables,
-    process: u32,
     made: Instant,
     client: Arc<Client>,
 }
@@ -62,18 +61,16 @@ fn if_found<T>(outcome: object_store::Result<T>) -> io::Result<Option<T>> {
 impl Client {
     /// All who use a bucket share its connections and tokens.
     pub fn of(url: Url, given: &[(&str, String)]) -> io::Result<Arc<Self>> {
-        static CACHE: Mutex<Vec<Cached>> = Mutex::new(Vec::new());
-        let (root, variables, process) = (url.root(), Variables::read().with(given), std::process::id());
-        let mut cache = lock(&CACHE);
-        // A forked child must leave its parent's connections alone.
-        cache.extract_if(.., |own| own.process != process).for_each(std::mem::forget);
+        static CACHE: PerProcess<Mutex<Vec<Cached>>> = PerProcess::new();
+        let (root, variables) = (url.root(), Variables::read().with(given));
+        let mut cache = lock(CACHE.get());
         cache.retain(|own| own.made.elapsed() < CLIENT_LIFE);
         if let Some(own) = cache.iter().find(|own| own.root == root && own.variables == variables) {
             return Ok(own.client.clone());
         }
         let connected = settings::connect(url.scheme, url.bucket, &variables);
         let client = Arc::new(connected.map_err(|error| failure(error.kind(), &error.to_string()))?);
-        cache.push(Cached { root, variables, process, made: Instant::now(), client: client.clone() });
+        cache.push(Cached { root, variables, made: Instant::now(), client: client.clone() });
         Ok(client)
     }
 

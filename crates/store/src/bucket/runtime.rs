@@ -6,22 +6,20 @@ use std::sync::{Mutex, mpsc};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::AbortHandle;
 
-use crate::{Task, lock};
+use crate::{PerProcess, Task, lock};
 
 /// It is started on first use, and again in a forked child, which has none of its threads.
 fn runtime() -> io::Result<&'static Runtime> {
-    static STARTED: Mutex<Option<(u32, &'static Runtime)>> = Mutex::new(None);
-    let mut started = lock(&STARTED);
-    if let Some((process, runtime)) = *started
-        && process == std::process::id()
-    {
+    static STARTED: PerProcess<Mutex<Option<&'static Runtime>>> = PerProcess::new();
+    let mut started = lock(STARTED.get());
+    if let Some(runtime) = *started {
         return Ok(runtime);
     }
     let threads = (std::thread::available_parallelism().map_or(1, usize::from) / 4).clamp(2, 8);
     let runtime =
         Builder::new_multi_thread().worker_threads(threads).thread_name("protolane-store").enable_all().build()?;
     let runtime = &*Box::leak(Box::new(runtime));
-    *started = Some((std::process::id(), runtime));
+    *started = Some(runtime);
     Ok(runtime)
 }
 

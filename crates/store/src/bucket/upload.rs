@@ -14,7 +14,7 @@ use object_store::{Attribute, Attributes, GetOptions, PutMultipartOptions};
 use super::client::{Client, entry};
 use super::errors::describe;
 use super::runtime::spawn;
-use crate::{Task, UPLOAD_MEMORY, Upload, failure, lock};
+use crate::{PerProcess, Task, UPLOAD_MEMORY, Upload, failure, lock};
 
 const FIRST_PART_BYTES: usize = 8 << 20;
 /// An object has at most 10,000 parts, and its size is not known beforehand.
@@ -26,7 +26,7 @@ const LAST_ABORT_WAIT: Duration = Duration::from_secs(1);
 const MARK: &str = "protolane-upload";
 
 /// The multipart uploads of this process that are under way.
-static UNDER_WAY: Mutex<Vec<Arc<Multipart>>> = Mutex::new(Vec::new());
+static UNDER_WAY: PerProcess<Mutex<Vec<Arc<Multipart>>>> = PerProcess::new();
 
 struct Multipart {
     client: Arc<Client>,
@@ -45,7 +45,7 @@ impl Multipart {
         let id =
             client.retried(|| client.store.create_multipart_opts(&key, options.clone())).await.map_err(describe)?;
         let multipart = Arc::new(Self { client, key, id, mark });
-        lock(&UNDER_WAY).push(multipart.clone());
+        lock(UNDER_WAY.get()).push(multipart.clone());
         Ok(multipart)
     }
 
@@ -95,12 +95,12 @@ impl Multipart {
     }
 
     fn forget(self: &Arc<Self>) {
-        lock(&UNDER_WAY).retain(|other| !Arc::ptr_eq(other, self));
+        lock(UNDER_WAY.get()).retain(|other| !Arc::ptr_eq(other, self));
     }
 }
 
 pub(crate) fn abort_own_uploads() {
-    let (started, uploads) = (Instant::now(), lock(&UNDER_WAY).clone());
+    let (started, uploads) = (Instant::now(), lock(UNDER_WAY.get()).clone());
     let aborts: Vec<_> = uploads.into_iter().map(Multipart::abort).collect();
     for abort in aborts {
         abort.wait_for(LAST_ABORT_WAIT.saturating_sub(started.elapsed()));

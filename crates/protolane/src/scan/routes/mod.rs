@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use protolane_decode::envelope::SchemaId;
-use protolane_io::{FoundInputs, Input, IoError, Progress, find_inputs_except};
+use protolane_io::{FoundInputs, Input, IoError, Progress, find_inputs_except, find_inputs_with};
 #[cfg(feature = "kafka")]
 pub(crate) use round::MessageRoute;
 pub(crate) use router::Router;
@@ -130,7 +130,7 @@ impl ScanBuilder {
     pub(super) fn find_inputs(&self) -> Result<FoundInputs> {
         let Some(Route { own: Some(own), .. }) = &self.route else {
             let paths = if self.reads_topics() { &[][..] } else { &self.inputs };
-            return find_inputs_except(paths, &self.exclude_files).public();
+            return find_inputs_with(paths, &self.exclude_files, &self.readers).public();
         };
         let mut found = find_inputs_except(&[], &[]).public()?;
         found.files.clone_from(&own.inputs);
@@ -204,6 +204,8 @@ fn check_names(messages: &BTreeSet<&str>, output: &Output) -> Result<()> {
 
 impl Routes {
     fn new(mut given: ScanBuilder) -> Result<Self> {
+        // Each of the scans needs a flag of its own.
+        given.stop = None;
         let decoder = given.decoder.take().map(|own| own.options().clone()).or(given.decoder_options.take());
         let decoder = decoder.unwrap_or_else(DecoderBuilder::without_schema);
         let format = super::open::envelope_format(&decoder.options, given.registry.is_some());

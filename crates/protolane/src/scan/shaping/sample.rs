@@ -9,10 +9,9 @@ use protolane_shape::{KeySearch, ShapeError, Steps};
 
 use crate::Result;
 use crate::error::{IntoError, Public};
-use crate::scan::Tally;
 use crate::scan::envelopes::own_messages;
+use crate::scan::open::Shared;
 use crate::scan::peek::peek;
-use crate::scan::resources::Resources;
 use crate::scan::run::Decoding;
 
 const SAMPLED_RECORDS: usize = 10_000;
@@ -24,13 +23,12 @@ pub(in crate::scan) fn find_keys(
     steps: &mut Steps,
     mut source: Box<dyn Source>,
     mut decoding: Decoding,
-    resources: &Resources,
-    tally: &Tally,
+    Shared { resources, tally, stop, .. }: &Shared,
 ) -> Result<(Box<dyn Source>, Decoding)> {
     let most_bytes = MOST_SAMPLED_BYTES.min(resources.memory_limit.map_or(usize::MAX, |limit| limit / 8));
     while let Some(search) = KeySearch::next(steps, decoding.decoder.fields()).public()? {
         let mut sample = Sample { decoding, search, records: 0, bytes: 0, has_failed: false };
-        (source, sample) = peek(source, most_bytes, sample, Sample::look_at)?;
+        (source, sample) = peek(source, most_bytes, stop, sample, Sample::look_at)?;
         if sample.bytes >= most_bytes && sample.records < SAMPLED_RECORDS {
             let (option, records, size) = (sample.search.option(), sample.records, most_bytes >> 20);
             tally.add_warning(Some(format!(
