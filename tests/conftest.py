@@ -4,6 +4,7 @@ PROTOLANE_BINARY    the command under test (default: target/debug/protolane)
 PROTOLANE_TEST_GPU  when set, every run uses --device gpu
 PROTOLANE_CORPUS    the folder of public data sets; tests that need it skip without it
 PROTOLANE_SEEDS     how many seeds the differential tests try (default: 4)
+PROTOLANE_TORCH     a Python that has PyTorch and pyarrow (default: this one); the DataLoader tests skip without it
 """
 
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "oracle", "servers", "stores")
+pytest.register_assert_rewrite("forking", "harness", "oracle", "servers", "stores")
 
 from iceberg_tools import table  # noqa: E402, F401
 from servers import (  # noqa: E402, F401

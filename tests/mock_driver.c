@@ -6,10 +6,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MEMORY_POOLS_SUPPORTED = 115, INVALID_VALUE = 1 };
+enum { NOT_INITIALIZED = 3 };
 
-int cuInit(unsigned flags) { return INIT_STATUS; }
+// As the real one, it serves only the process that started it.
+static pid_t started_by;
+
+int cuInit(unsigned flags) {
+  if (INIT_STATUS == 0 && !started_by) started_by = getpid();
+  return started_by && started_by != getpid() ? NOT_INITIALIZED : INIT_STATUS;
+}
+
+int cuCtxPushCurrent_v2(void* context) {
+  if (started_by != getpid()) abort();
+  return 0;
+}
 
 int cuDriverGetVersion(int* version) {
   *version = VERSION;
@@ -49,7 +62,6 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
   int name(void) { return 0; }
 
 SUCCEEDS(cuDevicePrimaryCtxRetain)
-SUCCEEDS(cuCtxPushCurrent_v2)
 SUCCEEDS(cuCtxPopCurrent_v2)
 SUCCEEDS(cuCtxSynchronize)
 SUCCEEDS(cuMemPoolCreate)

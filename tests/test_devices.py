@@ -186,3 +186,56 @@ def test_reading_parquet_under_auto_needs_no_kernels(driver):
     table = convert(records(["08 07"]), *M, "--device", "cpu", output="in.parquet")
     assert convert("in.parquet", "--device", "auto") == table
     assert (stats()["device"], stats()["warnings"]) == ("cpu", [])
+
+
+FORK_AFTER_CUDA = """
+import ctypes, gc, os, sys, warnings, protolane, pyarrow, pytest
+from forking import in_child
+
+warnings.simplefilter("error")
+rows, held = pyarrow.array([bytes([8, 7])]), {}
+auto = protolane.Decoder("m.proto")
+if sys.argv[1] == "protolane":
+    held = {"array": protolane.DeviceArray.from_arrow(rows), "decoder": protolane.Decoder("m.proto", device="gpu")}
+    held["export"] = held["array"].__arrow_c_device_array__()
+elif sys.argv[1] == "another library":
+    ctypes.CDLL("libcuda.so").cuInit(0)
+
+def child():
+    if sys.argv[1] == "nobody":
+        assert protolane.DeviceArray.from_arrow(rows).to_pyarrow() == rows
+        return
+    calls = [
+        lambda: protolane.Decoder("m.proto", device="gpu"),
+        lambda: auto.decode_device(rows),
+        lambda: protolane.DeviceArray.from_arrow(rows),
+        lambda: protolane.scan("1.bin.gz", "m.proto", device="gpu"),
+        lambda: protolane.write_parquet({"a": [1]}, "gpu.parquet", device="gpu"),
+    ]
+    if held:
+        calls += [lambda: held["array"].to_pyarrow(), lambda: held["decoder"].decode(rows)]
+    for call in calls:
+        with pytest.raises(protolane.GpuError, match='forked after it had started.*`spawn`.*`device="cpu"`'):
+            call()
+    assert auto.decode(rows)["a"].to_pylist() == [7]
+    if held:
+        held.clear()
+        gc.collect()
+        with warnings.catch_warnings(action="ignore"):
+            stats = protolane.convert(["1.bin.gz", "2.bin"], "out.parquet", "m.proto", threads=1)
+        assert (stats["rows"], stats["device"]) == (30_000_064, "cpu")
+
+in_child(child)
+assert protolane.DeviceArray.from_arrow(rows).to_pyarrow() == rows
+"""
+
+
+@pytest.mark.parametrize("starter", ["protolane", "another library", "nobody"])
+def test_a_child_has_no_gpu_if_its_parent_had_started_cuda(driver, monkeypatch, starter):
+    driver()
+    # Under `auto` these start a GPU, as in the test above.
+    write("1.bin.gz", gzip.compress(bytes(30_000_000), 1))
+    write("2.bin", delimited([field(9, 2, bytes(1 << 20))] * 64))
+    monkeypatch.setenv("PYTHONPATH", f"{Path(protolane.__file__).parents[1]}:{Path(__file__).parent}")
+    done = subprocess.run([sys.executable, "-c", FORK_AFTER_CUDA, starter], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -5,7 +5,6 @@ import gc
 import os
 import pickle
 import random
-import re
 import signal
 import subprocess
 import sys
@@ -23,7 +22,6 @@ from oracle import check
 from tables import assert_same, random_table
 from test_differential import SEEDS, random_options
 
-ROOT = Path(__file__).resolve().parents[1]
 ROWS = [b"\x08\x01", None, b"\x12\x02hi", b""]
 EXPECTED = [{"a": 1, "s": ""}, {"a": None, "s": None}, {"a": 0, "s": "hi"}, {"a": 0, "s": ""}]
 needs_gpu = pytest.mark.skipif(DEVICE != "gpu", reason="PROTOLANE_TEST_GPU is not set")
@@ -176,17 +174,6 @@ def test_the_package_runs_the_command():
     line = [sys.executable, "-m", "protolane", "cat", records(["0801"]), "--schema", "m.proto"]
     environment = {**os.environ, "PYTHONPATH": str(Path(protolane.__file__).parents[1])}
     assert subprocess.check_output(line, env=environment) == b'{"a":1,"s":""}\n'
-
-
-@pytest.mark.parametrize("with_gpu", [False, pytest.param(True, marks=needs_gpu)])
-def test_the_examples_of_the_manual(with_gpu):
-    Path("examples").symlink_to(ROOT / "examples")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    chosen = [block for block in blocks if ("duckdb" if with_gpu else "torch") not in block]
-    assert len(chosen) == len(blocks) - 1 >= 3
-    if not with_gpu:
-        pytest.importorskip("duckdb")
-    exec("\n".join(chosen), {})
 
 
 def device_addresses(capsule):

@@ -35,7 +35,12 @@ class DeviceArray:
 
     @staticmethod
     def from_arrow(array: Any, device: str = "gpu") -> DeviceArray:
-        """Borrows an array that has the C device interface and is on a GPU, or else copies a host array to `device`."""
+        """Borrows an array that is on a GPU, or else copies it there.
+
+        Args:
+            array: An array with Arrow's C device interface, or anything that `pyarrow.array` takes.
+            device: Where a copy goes: "gpu" or "gpu:N".
+        """
         on_device = borrow(array)
         return DeviceArray(
             _native.Array.upload(pa.array(array), ordinal_of(device)) if on_device is None else on_device

@@ -1,5 +1,8 @@
 """What can go wrong."""
 
+import inspect
+import warnings
+
 
 class Error(Exception):
     """The base of this package's exceptions."""
@@ -41,6 +44,14 @@ class EncodeError(Error, ValueError):
 
 class DataWarning(UserWarning):
     """The result differs from the input in a way that the options allow."""
+
+
+def warn(text: str) -> None:
+    """Raises a `DataWarning` at the line that called this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, DataWarning, stacklevel=level)
 
 
 def make(name: str, message: str, place: tuple[int, int, str, str | None] | None) -> Error:

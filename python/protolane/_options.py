@@ -1,213 +1,167 @@
-"""Options, which are the command's flags as keywords, and schemas in all their forms."""
+"""The options, which are the command's flags as keywords.
 
-import difflib
+An editor shows the line below each, and `_docs` adds it to the docstrings of the functions that take it.
+"""
+
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
-from . import _native
-from ._errors import UsageError
+from ._file_objects import Writable
 
 Path = str | os.PathLike[str]
-Pairs = list[tuple[str, str]]
-"""Options as their names and their values as text. A list or a mapping has a pair for each item."""
 
 
 class Resources(TypedDict, total=False):
     device: str
+    """Where to work: "auto" (default), "cpu", "gpu", "gpu:N", or several GPUs as "gpu:0,1" or "gpu:all"."""
     threads: int
+    """How many threads work. Default: one for each core."""
 
 
 class DecoderOptions(Resources, total=False):
     include: Path | Sequence[Path]
+    """More folders in which the imports of a `.proto` file are looked for."""
     select: str | Sequence[str]
+    """The dotted paths to decode. Default: all."""
     exclude: str | Sequence[str]
+    """The dotted paths to leave out, of everything or of what `select` names."""
     as_: Mapping[str, str] | str | Sequence[str]
+    """Paths with the types to give them, as in {"at": "timestamp[ms]"}. A `Decoder` takes only "message:NAME"."""
     unknown_fields: Literal["drop", "keep"]
+    """With "keep", each message has a column `_unknown` with the bytes of the fields that the schema lacks."""
     envelope: str
+    """What precedes each message: "confluent", "glue" (not for a `Decoder`), or "skip:N" for N bytes."""
     schema_id: int
+    """The id in the Confluent envelope that `Decoder.encode` then writes."""
     confluent_indexes: Literal["declared", "normalized", "unsigned", "none"]
+    """How the producer counted Confluent's message indexes. Default: "declared"."""
     on_error: Literal["fail", "skip", "null"]
+    """What becomes of a bad row. Default: "fail". "null" adds a column `_malformed`."""
     enums: Literal["name", "number"]
+    """Whether enums are their names (default) or their numbers."""
     defaults: Literal["declared", "none", "all"]
+    """Which absent optional fields get a default and not null. Default: those that declare one."""
     maps: Literal["map", "list"]
+    """Whether maps are maps (default), or lists of key and value."""
     time_unit: Literal["us", "ns", "struct"]
+    """The type of `Timestamp` and `Duration`. Default: "us"."""
     max_recursion: int
+    """How often a message type may occur on one path before it is kept as bytes. Default: 2."""
     any: Literal["struct", "json"]
+    """Whether `Any` is its `type_url` and `value` (default), or is unpacked to JSON."""
     dialect: Literal["protobuf", "spark"]
+    """Whose rules decide types and values. Default: "protobuf"."""
     option: Mapping[str, object]
+    """The options of Spark's `from_protobuf`, under their own names, for the "spark" dialect."""
     spark_version: str
+    """The Spark release that the "spark" dialect agrees with."""
     engine: Literal["auto", "compiled", "table"]
+    """Whether the CPU runs code that is generated for the schema. Default: when that pays."""
 
 
 class ScanOptions(DecoderOptions, total=False):
     framing: Literal["delimited", "single", "u32be", "u32le", "grpc", "tfrecord", "base64", "hex"]
+    """How records are laid end to end. Default: "delimited", or "tfrecord" for `.tfrecord` files."""
     separator: bytes | str
+    """The bytes that follow each record, or their hex digits."""
     input_compression: Literal["auto", "none", "gzip", "zlib", "zstd", "bz2", "xz", "lz4", "snappy"]
+    """How each file is compressed. By default its first bytes tell, for all but "zlib"."""
     record_compression: Literal["gzip", "zlib", "zstd", "lz4", "snappy"]
+    """How each record is compressed by itself."""
     input_format: Literal["parquet", "arrow", "avro", "jsonl", "csv"]
+    """The format of tables whose first bytes and names do not tell it."""
     column: str
+    """The name or dotted path of the column of tables that holds the records. For a topic, "key" or "value"."""
     column_encoding: Literal["raw", "base64", "hex"]
+    """How that column spells its records. Default: "base64" in JSON lines and CSV, else "raw"."""
     headers_column: str
+    """The column with Kafka's headers, where a row's schema id may be. Default: `headers`, if there is one."""
     registry: Path
+    """The URL of a Confluent-compatible registry, or a folder of schemas that are named by their ids."""
     registry_option: Mapping[str, object] | Sequence[str]
+    """The settings of the registry's client, such as "basic.auth.user.info"."""
     subject: str
+    """The subject whose newest version gives the columns. Default: that of the first row's schema."""
     skip_other_types: bool
+    """Whether rows whose envelopes name another message are left out. By default they are bad rows."""
     exclude_files: str | Sequence[str]
+    """Globs of the files to pass over."""
+    shard: tuple[int, int]
+    """The part of the rows to read, as (index, count). Together the parts have each row once."""
     on_broken_file: Literal["fail", "salvage"]
+    """With "salvage", the rows before a file's break are kept, and the next file is read."""
     max_bad_rows: int | str
+    """The most bad rows of a run that succeeds: a count, or a share such as "0.5%"."""
     keep: str | Sequence[str]
+    """The columns to put first: a table's own, `_file`, `_row`, `_schema_id`, a folder's key, or a topic's."""
     nest: str
+    """The name of one struct column to put the decoded fields under."""
     preset: Literal["tf-example"]
+    """In place of a schema, reads TensorFlow's examples as a list column for each feature."""
     explode: str
+    """The path of the list whose elements become the rows. All else repeats."""
     explode_outer: str
+    """As `explode`, and an empty list gives a row with a null."""
     pivot: Mapping[str, Sequence[str | int] | None] | str | Sequence[str]
+    """The maps that become structs, each with its keys, or with None for those of the first 10,000 records."""
     where: str
+    """The SQL expression that a row must make true."""
     flatten: bool
+    """Whether the fields of structs become top-level columns, named as `a_b_c`."""
     max_message_size: int | str
+    """The largest record to accept, in bytes or as text such as "1GiB". Default: 256 MiB."""
     memory_limit: int | str
-    rejects: Path
+    """The most memory that the call adds to the process, and again to each GPU. At least "256MiB"."""
+    rejects: Path | Writable
+    """The file that gets each bad row as a line of JSON, with its bytes."""
     limit: int
+    """The most rows of result."""
     force: bool
+    """Whether the output and the rejects replace files that exist."""
     from_: Literal["earliest", "latest"] | str | datetime
+    """Where a topic starts that has not been read before. Default: "earliest"."""
     until: Literal["end"]
+    """Stops at the offsets that were a topic's last at the start. By default it waits for new records."""
     partitions: int | str | Iterable[int]
+    """The partitions of each topic to read. Default: all."""
     kafka_option: Mapping[str, object] | Sequence[str]
+    """Properties of librdkafka, such as "security.protocol"."""
     kafka_config: Path
+    """A file of such properties, one a line."""
 
 
 class WriterOptions(Resources, total=False):
     compression: Literal["snappy", "zstd", "none"]
+    """How Parquet pages are compressed. Default: "snappy"."""
     encodings: Literal["compatible", "compact"]
+    """With "compact", pages may also have deltas, which some readers lack."""
     row_group_rows: int
+    """The most rows in a row group. Default: 1,048,576."""
     page_rows: int
+    """The most rows in a page. Default: 20,000."""
     force: bool
+    """Whether the output replaces a file that exists."""
 
 
 class ConvertOptions(ScanOptions, WriterOptions, total=False):
     file_size: int | str
+    """About how much goes in each file of a folder, in bytes or as text. Default: "512MB"."""
     append: bool
+    """Whether a folder or a table is given only the inputs that it does not have yet."""
     partition_by: str | Sequence[str]
+    """The keys of partitions: paths, or `year(T)`, `month(T)`, `day(T)`, `hour(T)` and `bucket(N,A)`."""
     catalog: str
+    """The URL of the REST catalog of an `iceberg://` output."""
     catalog_option: Mapping[str, object] | Sequence[str]
+    """Iceberg's catalog properties, such as "warehouse" and "token"."""
 
 
 class StreamOptions(ConvertOptions, total=False):
     commit_every: float | str | timedelta
+    """How long after its first record a commit begins, in seconds or as text such as "5m". Default: 60."""
     metrics: str
+    """The "HOST:PORT" at which Prometheus metrics are served."""
     accept_loss: bool
-
-
-# These options have an underscore after their names.
-KEYWORDS = {"as", "from"}
-# The options that take any number of values.
-LISTS = {"select", "exclude", "as_", "pivot", "keep", "exclude_files", "partition_by"}
-LISTS |= {"registry_option", "catalog_option", "kafka_option"}
-
-
-def listed(value: Any) -> list[Any]:
-    """One name or path, or any number of them."""
-    return [value] if isinstance(value, str | bytes | os.PathLike | int) else list(value)
-
-
-def as_pairs(options: Mapping[str, Any], known: type) -> Pairs:
-    """`known` is the class that lists the keywords of the function that was called."""
-    pairs = []
-    for name, value in options.items():
-        name = f"{name}_" if name in KEYWORDS else name
-        if name in ("quiet", "log"):
-            raise TypeError(
-                f"{name} is an option of the command only. A call prints nothing: it returns its stats, "
-                "gives warnings there or as a DataWarning, and raises its errors."
-            )
-        if name not in known.__annotations__:
-            hint = "".join(
-                f"; did you mean {near}?" for near in difflib.get_close_matches(name, known.__annotations__, 1)
-            )
-            raise TypeError(f"there is no option {name}{hint}")
-        # Folders of imports matter only while a schema is compiled.
-        if value is None or value is False or name == "include":
-            continue
-        if value is True and known.__annotations__[name] is not bool:
-            raise UsageError(f"{name} needs a value, not True")
-        if name == "pivot" and isinstance(value, Mapping):
-            pairs += [(name, pivot_text(path, keys)) for path, keys in value.items()]
-        elif isinstance(value, Mapping):
-            pairs += [(name, f"{key}={as_text(own)}") for key, own in value.items()]
-        elif name in LISTS:
-            if not (items := listed(value)) and name == "select":
-                raise UsageError("select names no column")
-            pairs += [(name, as_text(item)) for item in items]
-        elif name == "partitions":
-            pairs.append((name, ",".join(map(as_text, listed(value)))))
-        elif name == "separator" and isinstance(value, bytes):
-            pairs.append((name, value.hex()))
-        else:
-            pairs.append((name, as_text(value)))
-    return [(name.removesuffix("_"), text) for name, text in pairs]
-
-
-def pivot_text(path: str, keys: Any) -> str:
-    """Each key is quoted, since it may hold a comma."""
-    quoted = ['"' + as_text(key).replace('"', '""') + '"' for key in ([] if keys is None else listed(keys))]
-    return f"{path}={','.join(quoted)}" if quoted else path
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, datetime):
-        return value.astimezone().isoformat()
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}"
-    return f"{os.fspath(value) if isinstance(value, os.PathLike) else value}"
-
-
-def pairs_of_flags(flags: list[str]) -> Pairs:
-    """Pickles of release 0.1.0 hold options as `--name=value`."""
-    pairs = []
-    for flag in flags:
-        name, _, value = flag.removeprefix("--").partition("=")
-        pairs.append((name.replace("-", "_"), value))
-    return pairs
-
-
-def descriptor_set(file: Any) -> bytes:
-    """A `FileDescriptor` with all that it imports, serialized."""
-    files, pending = {}, [file]
-    while pending:
-        if (own := pending.pop()).name not in files:
-            files[own.name] = own.serialized_pb
-            pending += own.dependencies
-    stored = bytearray()
-    for serialized in files.values():
-        stored.append(1 << 3 | 2)
-        length = len(serialized)
-        while length >= 0x80:
-            stored.append(length & 0x7F | 0x80)
-            length >>= 7
-        stored += bytes([length]) + serialized
-    return bytes(stored)
-
-
-def resolve(schema: Any, message: str | None, options: Mapping[str, Any], known: type) -> tuple[bytes, Pairs]:
-    """The schema's descriptor set, and the options with the message among them."""
-    pairs, descriptor = as_pairs(options, known), getattr(schema, "DESCRIPTOR", schema)
-    if isinstance(schema, str | os.PathLike):
-        stored = _native.compile_schema(schema, listed(options.get("include") or []), _native.Options(pairs))
-    elif isinstance(schema, bytes | bytearray | memoryview):
-        stored = bytes(schema)
-    elif (
-        getattr(descriptor, "full_name", "") == "google.protobuf.FileDescriptorSet"
-        and hasattr(schema, "ListFields")
-        and not isinstance(schema, type)
-    ):
-        stored = schema.SerializeToString()
-    elif hasattr(descriptor, "fields_by_name"):
-        stored, message = descriptor_set(descriptor.file), message or descriptor.full_name
-    elif hasattr(descriptor, "serialized_pb"):
-        stored = descriptor_set(descriptor)
-    else:
-        raise TypeError(f"schema must be a message class, a descriptor, a path or bytes, not {type(schema).__name__}")
-    return stored, pairs if message is None else [*pairs, ("message", as_text(message))]
+    """Whether to go on when Kafka has deleted the records that come next, or their topic."""

@@ -11,7 +11,7 @@ use arrow_schema::{Schema, SchemaRef};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::work::{Failure, Outcome, guarded};
+use crate::failure::{Failure, Outcome, guarded};
 
 pub type Capsule<'py> = Bound<'py, PyCapsule>;
 pub const SCHEMA: &CStr = c"arrow_schema";

@@ -3,17 +3,21 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use arrow_array::{Array as _, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow_array::{Array as _, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use protolane::{Batch, Encoder, EncoderBuilder, GpuArray, OnError, Rows};
 use protolane_alloc::LowMemoryMode;
 use pyo3::prelude::*;
 
+use crate::caller::Caller;
 use crate::capsules::{Batches, import_array, import_batch};
 use crate::device::{Array, with_columns};
+use crate::failure::{Failure, Outcome};
+use crate::fork::Owned;
 use crate::options::{Options, with_keyword_names};
-use crate::work::{Failure, Outcome, Signals, Threads, detached};
+use crate::threads::Threads;
+use crate::work::{detached, stepwise};
 
 /// Each array of each batch costs some microseconds to hand over, so batches are as large as a core's cache allows.
 const BATCH_BYTES: usize = 2 << 20;
@@ -26,14 +30,15 @@ const ENCODED_ROWS: usize = 1 << 16;
 /// The descriptor set of a `.proto` file or a descriptor set's file.
 #[pyfunction]
 pub fn compile_schema(py: Python, path: PathBuf, includes: Vec<PathBuf>, options: &Options) -> Outcome<Vec<u8>> {
-    detached(py, |_| {
-        let _mode = LowMemoryMode::for_limit(options.0.resources.memory_limit);
-        Ok(options.0.schema_builder().include(includes).read_file(path)?.descriptor_set().to_vec())
-    })
+    let (_mode, builder) = (LowMemoryMode::for_limit(options.0.resources.memory_limit), options.0.schema_builder());
+    Caller::new(None, None).open(py, move |_| Ok(builder.include(includes).read_file(path)?.descriptor_set().to_vec()))
 }
 
+/// A forked child makes its own.
 #[pyclass(frozen, module = "protolane._native")]
-pub struct Decoder {
+pub struct Decoder(Owned<Coders>);
+
+struct Coders {
     decoder: protolane::Decoder,
     schema: SchemaRef,
     encoder: EncoderBuilder,
@@ -47,15 +52,23 @@ enum Input {
     Device(GpuArray),
 }
 
-/// The times that were truncated, the strings that were repaired, and the batches' warnings.
-type Counts = (u64, u64, Vec<String>);
+/// What one call has met.
+#[pyclass(frozen, get_all, module = "protolane._native")]
+#[derive(Default)]
+pub struct Report {
+    times_truncated: u64,
+    strings_repaired: u64,
+    warnings: Vec<String>,
+    /// Their numbers in the data.
+    bad_rows: Vec<usize>,
+}
 
 #[pymethods]
 impl Decoder {
     #[new]
     fn new(py: Python, descriptor_set: &[u8], options: &Options) -> Outcome<Self> {
         let options = &options.0;
-        detached(py, |_| {
+        detached(py, || {
             let schema = options.schema_builder().read_descriptor_set(descriptor_set)?;
             let build = |batch_bytes| options.decoder_builder(&schema).batch_bytes(batch_bytes).build();
             let mut decoder = build(BATCH_BYTES)?;
@@ -68,70 +81,76 @@ impl Decoder {
             if decoder.on_error() == OnError::Null {
                 fields.push(Field::new("_malformed", DataType::Boolean, true));
             }
-            Ok(Self {
+            Ok(Self(Owned::new(Coders {
                 decoder,
                 schema: Arc::new(Schema::new(fields)),
                 encoder: options.encoder_builder(&schema),
                 threads: options.resources.threads,
                 encoders: Default::default(),
-            })
+            })))
         })
     }
 
-    fn decode(&self, py: Python, arrays: Vec<Bound<PyAny>>) -> Outcome<(Batches, Counts)> {
-        let inputs = inputs(&arrays)?;
-        let (batches, counts) = detached(py, |signals| {
-            self.each_batch(
-                &inputs,
-                signals,
-                |rows| self.decoder.decode(rows),
-                |rows, flag| {
-                    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-                    let columns = rows.into_parts().1.into_iter().chain(flag).collect();
-                    Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
-                },
-            )
-        })?;
-        Ok((Batches(self.schema.clone(), batches), counts))
+    /// Whether that was set directly or through Spark's `mode`.
+    fn on_error(&self) -> Outcome<String> {
+        Ok(self.0.get()?.decoder.on_error().to_string())
     }
 
-    fn decode_device(&self, py: Python, arrays: Vec<Bound<PyAny>>) -> Outcome<(Vec<Array>, Counts)> {
-        let inputs = inputs(&arrays)?;
-        detached(py, |signals| {
-            self.each_batch(
-                &inputs,
-                signals,
-                |rows| self.decoder.decode_to_gpu(rows),
-                |rows, flag| {
-                    let flag = match flag {
-                        Some(flag) => Some(rows.gpu().upload(&flag)?),
-                        None => None,
-                    };
-                    Ok(Array(with_columns(&rows, self.schema.fields(), flag)))
-                },
-            )
-        })
+    /// The offset, the path and the cause of a row's fault, if the row has one by itself.
+    fn explain(&self, row: &[u8]) -> Outcome<Option<(usize, String, String)>> {
+        let bad = self.0.get()?.decoder.explain(row);
+        Ok(bad.map(|bad| (bad.offset, bad.path, with_keyword_names(&bad.cause))))
     }
 
-    fn encode(&self, py: Python, batches: Vec<Bound<PyAny>>, ignores_extra_columns: bool) -> Outcome<Batches> {
-        let batches = batches.iter().map(import_batch).collect::<Outcome<Vec<_>>>()?;
-        detached(py, |signals| {
-            let encoder = self.encoder(ignores_extra_columns)?;
-            let threads = Threads::new(self.threads)?;
-            let (mut arrays, mut before) = (Vec::<ArrayRef>::new(), 0);
-            for batch in batches {
-                for start in (0..batch.num_rows()).step_by(ENCODED_ROWS) {
-                    signals.check()?;
-                    let rows = batch.slice(start, ENCODED_ROWS.min(batch.num_rows() - start));
-                    match threads.run(|| encoder.encode(&rows)) {
-                        Ok(messages) => arrays.push(Arc::new(messages)),
-                        Err(error) => return Err(Failure::from(error).in_encoding().after_rows(before + start)),
-                    }
-                }
-                before += batch.num_rows();
+    fn decode(&self, py: Python, arrays: Vec<Bound<PyAny>>, progress: Option<Py<PyAny>>) -> Outcome<(Batches, Report)> {
+        let own = self.0.get()?;
+        let finish = |rows: StructArray, flag| {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+            let columns = rows.into_parts().1.into_iter().chain(flag).collect();
+            Ok(RecordBatch::try_new_with_options(own.schema.clone(), columns, &options)?)
+        };
+        let (batches, report) =
+            own.each_batch(py, &inputs(&arrays)?, progress, |rows| own.decoder.decode(rows), finish)?;
+        Ok((Batches(own.schema.clone(), batches), report))
+    }
+
+    fn decode_device(&self, py: Python, arrays: Vec<Bound<PyAny>>) -> Outcome<(Vec<Array>, Report)> {
+        let own = self.0.get()?;
+        let finish = |rows: GpuArray, flag: Option<ArrayRef>| {
+            let flag = match flag {
+                Some(flag) => Some(rows.gpu().upload(&flag)?),
+                None => None,
+            };
+            Ok(Array(with_columns(&rows, own.schema.fields(), flag)))
+        };
+        own.each_batch(py, &inputs(&arrays)?, None, |rows| own.decoder.decode_to_gpu(rows), finish)
+    }
+
+    fn encode(
+        &self,
+        py: Python,
+        batches: Vec<Bound<PyAny>>,
+        ignores_extra_columns: bool,
+        progress: Option<Py<PyAny>>,
+    ) -> Outcome<Batches> {
+        let (own, mut pieces) = (self.0.get()?, Vec::new());
+        for batch in &batches {
+            let batch = import_batch(batch)?;
+            for start in (0..batch.num_rows()).step_by(ENCODED_ROWS) {
+                pieces.push(batch.slice(start, ENCODED_ROWS.min(batch.num_rows() - start)));
             }
-            Batches::of_arrays(&DataType::LargeBinary, arrays)
-        })
+        }
+        let (mut pieces, mut arrays, mut before) = (pieces.iter(), Vec::<ArrayRef>::new(), 0);
+        stepwise(py, &Threads::new(own.threads)?, progress.as_ref(), || {
+            let encoder = own.encoder(ignores_extra_columns)?;
+            let Some(rows) = pieces.next() else { return Ok(None) };
+            let messages =
+                encoder.encode(rows).map_err(|error| Failure::from(error).in_encoding().after_rows(before))?;
+            arrays.push(Arc::new(messages));
+            before += rows.num_rows();
+            Ok(Some(rows.num_rows()))
+        })?;
+        Batches::of_arrays(&DataType::LargeBinary, arrays)
     }
 }
 
@@ -146,7 +165,7 @@ fn inputs(arrays: &[Bound<PyAny>]) -> Outcome<Vec<Input>> {
     Ok(inputs)
 }
 
-impl Decoder {
+impl Coders {
     fn encoder(&self, ignores_extra_columns: bool) -> Outcome<&Encoder> {
         let cell = &self.encoders[usize::from(ignores_extra_columns)];
         if let Some(encoder) = cell.get() {
@@ -157,32 +176,37 @@ impl Decoder {
     }
 
     /// `finish` is given each batch's rows, and its `_malformed` column if it needs one.
-    fn each_batch<A, T>(
+    fn each_batch<A, T: Send>(
         &self,
+        py: Python,
         inputs: &[Input],
-        signals: &mut Signals,
-        decode: impl Fn(Rows) -> protolane::Result<protolane::Batches<A>>,
-        finish: impl Fn(A, Option<ArrayRef>) -> Outcome<T>,
-    ) -> Outcome<(Vec<T>, Counts)> {
-        let (mut finished, mut before) = (Vec::new(), 0);
-        let (mut times_truncated, mut strings_repaired, mut warnings) = Counts::default();
-        for input in inputs {
-            let (rows, len) = match input {
-                Input::Host(array) => (Rows::Host(array), array.len()),
-                Input::Device(array) => (Rows::Gpu(array), array.len()),
+        progress: Option<Py<PyAny>>,
+        decode: impl Fn(Rows) -> protolane::Result<protolane::Batches<A>> + Sync,
+        finish: impl Fn(A, Option<ArrayRef>) -> Outcome<T> + Sync,
+    ) -> Outcome<(Vec<T>, Report)> {
+        let (mut finished, mut report) = (Vec::new(), Report::default());
+        let (mut inputs, mut batches, mut input_rows) = (inputs.iter(), None, 0..0);
+        stepwise(py, &Threads::shared()?, progress.as_ref(), || {
+            let Some(batch) = batches.as_mut().and_then(protolane::Batches::next) else {
+                let (rows, len) = match inputs.next() {
+                    Some(Input::Host(array)) => (Rows::Host(array), array.len()),
+                    Some(Input::Device(array)) => (Rows::Gpu(array), array.len()),
+                    None => return Ok(None),
+                };
+                (batches, input_rows) = (Some(decode(rows)?), input_rows.end..input_rows.end + len);
+                return Ok(Some(0));
             };
-            for batch in decode(rows)? {
-                signals.check()?;
-                let batch = batch.map_err(|error| Failure::from(error).after_rows(before))?;
-                times_truncated += batch.stats().times_truncated;
-                strings_repaired += batch.stats().strings_repaired;
-                warnings.extend(batch.stats().warnings.iter().map(|warning| with_keyword_names(warning)));
-                let flag = (self.decoder.on_error() == OnError::Null).then(|| malformed(&batch));
-                finished.push(finish(batch.into_rows(), flag)?);
-            }
-            before += len;
-        }
-        Ok((finished, (times_truncated, strings_repaired, warnings)))
+            let batch = batch.map_err(|error| Failure::from(error).after_rows(input_rows.start))?;
+            report.times_truncated += batch.stats().times_truncated;
+            report.strings_repaired += batch.stats().strings_repaired;
+            report.warnings.extend(batch.stats().warnings.iter().map(|warning| with_keyword_names(warning)));
+            report.bad_rows.extend(batch.bad_rows().iter().map(|row| input_rows.start + row));
+            let flag = (self.decoder.on_error() == OnError::Null).then(|| malformed(&batch));
+            let covered = batch.input_rows().len();
+            finished.push(finish(batch.into_rows(), flag)?);
+            Ok(Some(covered))
+        })?;
+        Ok((finished, report))
     }
 }
 

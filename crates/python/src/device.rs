@@ -12,7 +12,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::capsules::{Batches, Capsule, SCHEMA, import_array, schema_in};
-use crate::work::{Failure, Outcome, detached};
+use crate::failure::{Failure, Outcome};
+use crate::work::detached;
 
 const DEVICE_ARRAY: &CStr = c"arrow_device_array";
 
@@ -78,7 +79,7 @@ impl Array {
         let (data_type, pointer) =
             (DataType::try_from(schema_in(&schema)?)?, array.pointer_checked(Some(DEVICE_ARRAY))?.as_ptr() as usize);
         // SAFETY: a capsule of this name holds a valid `struct ArrowDeviceArray` of that schema.
-        detached(array.py(), |_| unsafe {
+        detached(array.py(), || unsafe {
             if (*(pointer as *const CDeviceArray)).device_type == CPU {
                 return Ok(None);
             }
@@ -89,7 +90,7 @@ impl Array {
     #[staticmethod]
     fn upload(array: Bound<PyAny>, ordinal: usize) -> Outcome<Self> {
         let host = import_array(&array)?;
-        detached(array.py(), |_| Ok(Self(Gpu::open(ordinal)?.upload(&host)?)))
+        detached(array.py(), || Ok(Self(Gpu::open(ordinal)?.upload(&host)?)))
     }
 
     fn __len__(&self) -> usize {
@@ -144,11 +145,11 @@ impl Array {
     fn null_count(&self, py: Python) -> Outcome<usize> {
         let Some(validity) = self.0.validity() else { return Ok(0) };
         let bits = view(&self.0, DataType::Boolean, (self.0.offset(), self.0.len()), None, vec![validity], Vec::new());
-        detached(py, |_| Ok(bits.to_host()?.as_boolean().false_count()))
+        detached(py, || Ok(bits.to_host()?.as_boolean().false_count()))
     }
 
     fn download(&self, py: Python) -> Outcome<Batches> {
-        detached(py, |_| Batches::of_arrays(self.0.data_type(), [self.0.to_host()?]))
+        detached(py, || Batches::of_arrays(self.0.data_type(), [self.0.to_host()?]))
     }
 
     fn __arrow_c_schema__<'py>(&self, py: Python<'py>) -> Outcome<Capsule<'py>> {
@@ -156,7 +157,7 @@ impl Array {
     }
 
     fn export<'py>(&self, py: Python<'py>) -> Outcome<Capsule<'py>> {
-        Ok(PyCapsule::new_with_value(py, detached(py, |_| Ok(export(&self.0)?))?, DEVICE_ARRAY)?)
+        Ok(PyCapsule::new_with_value(py, detached(py, || Ok(export(&self.0)?))?, DEVICE_ARRAY)?)
     }
 
     /// `arrays` are one or more of one type.
@@ -164,7 +165,7 @@ impl Array {
     fn export_stream<'py>(py: Python<'py>, arrays: Vec<Bound<Self>>) -> Outcome<Capsule<'py>> {
         let arrays: Vec<GpuArray> = arrays.iter().map(|array| array.get().0.clone()).collect();
         let data_type = arrays.first().ok_or(Failure::usage("there is no batch"))?.data_type().clone();
-        let rest = detached(py, |_| Ok(arrays.iter().rev().map(export).collect::<Result<Vec<_>, _>>()?))?;
+        let rest = detached(py, || Ok(arrays.iter().rev().map(export).collect::<Result<Vec<_>, _>>()?))?;
         FFI_ArrowSchema::try_from(&data_type)?;
         let state = Box::into_raw(Box::new((data_type, rest)));
         let stream =

@@ -9,7 +9,8 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::work::{Outcome, detached};
+use crate::failure::Outcome;
+use crate::work::detached;
 
 /// A consumer renames the capsule when it takes the tensor over.
 const UNUSED: &CStr = c"dltensor";
@@ -58,7 +59,7 @@ pub fn export<'py>(py: Python<'py>, array: &GpuArray) -> Outcome<Bound<'py, PyAn
         return Err(PyBufferError::new_err(format!("DLPack cannot hold {own}; use .values or .offsets")).into());
     };
     // This form of tensor cannot be marked as read-only.
-    let array = detached(py, |_| {
+    let array = detached(py, || {
         let writable = array.unaliased()?;
         writable.gpu().synchronize()?;
         Ok(writable)

@@ -4,7 +4,10 @@ use protolane::Device;
 use protolane::options::reword;
 use pyo3::prelude::*;
 
-use crate::work::{Failure, Outcome};
+use crate::failure::{Failure, Outcome};
+
+const SWITCHES: [&str; 6] = ["accept_loss", "append", "flatten", "force", "ignore_extra_columns", "skip_other_types"];
+const MAPPINGS: [&str; 4] = ["catalog_option", "kafka_option", "option", "registry_option"];
 
 /// Options that have been checked.
 #[pyclass(frozen, module = "protolane._native")]
@@ -29,15 +32,16 @@ pub fn first_gpu(device: &str) -> Outcome<Option<usize>> {
 
 /// A message of the library, with the options that it names spelled as keywords.
 pub fn with_keyword_names(message: &str) -> String {
-    reword(message, |name, value| match (name, value) {
-        ("force" | "ignore_extra_columns" | "flatten" | "accept_loss", _) => format!("`{name}=True`"),
+    reword(message, |name, value| {
         // These are keywords of Python's.
-        ("as" | "from", None) => format!("`{name}_`"),
-        ("as", Some(value)) => format!("`as_={value:?}`"),
-        (_, None) => format!("`{name}`"),
-        (_, Some(value)) => match value.split_once('=') {
-            Some((key, value)) if name == "option" => format!("`{name}={{{key:?}: {value:?}}}`"),
-            _ => format!("`{name}={value:?}`"),
-        },
+        let keyword = if matches!(name, "as" | "from") { format!("{name}_") } else { name.to_owned() };
+        match value {
+            _ if SWITCHES.contains(&name) => format!("`{keyword}=True`"),
+            None => format!("`{keyword}`"),
+            Some(value) => match value.split_once('=') {
+                Some((key, value)) if MAPPINGS.contains(&name) => format!("`{keyword}={{{key:?}: {value:?}}}`"),
+                _ => format!("`{keyword}={value:?}`"),
+            },
+        }
     })
 }

@@ -9,8 +9,10 @@ use protolane_alloc::LowMemoryMode;
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 
+use crate::failure::{Failure, Outcome, guarded};
 use crate::options::{Options, with_keyword_names};
-use crate::work::{Failure, Outcome, detached, guarded};
+use crate::threads::Threads;
+use crate::work::waiting;
 
 /// How often Python gets to handle signals.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -41,7 +43,7 @@ pub fn stream(
 ) -> Outcome<String> {
     let (started, [url], options) = (Instant::now(), inputs, &options.0);
     let mode = LowMemoryMode::for_limit(options.resources.memory_limit);
-    let mut stats = detached(py, |_| {
+    let mut stats = waiting(py, || {
         let schema = descriptor_set.map(|bytes| options.schema_builder().read_descriptor_set(bytes)).transpose()?;
         let (sender, news) = channel();
         let lines = sender.clone();
@@ -49,7 +51,7 @@ pub fn stream(
             options.stream(url, schema.as_ref(), output)?.on_event(move |event| drop(lines.send(line_of(event))));
         let handle = stream.handle();
         std::thread::spawn(move || {
-            let outcome = guarded(|| Ok(stream.run()?));
+            let outcome = guarded(|| Ok(Threads::for_waiting()?.run(|| stream.run())?));
             drop(mode);
             drop(sender.send(News::End(Box::new(outcome))));
         });

@@ -1,163 +1,53 @@
-//! Runs work without the GIL, lets Ctrl-C stop it, and turns its failures and panics into the package's exceptions.
+//! Runs work without the GIL, while the calling thread takes part in it. `caller` has the work that it only waits for.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
-use protolane::{BadRow, ErrorKind};
-use protolane_io::{IoError, printable};
+use protolane_pipeline::fork::Step;
 use pyo3::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::options::with_keyword_names;
+use crate::failure::{Outcome, guarded};
+use crate::threads::Threads;
 
-/// Looking for a signal takes the GIL, so it is not done more often.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+/// Looking for a signal and reporting progress take the GIL, so they are not done more often.
+pub const INTERVAL: Duration = Duration::from_millis(50);
 
-pub enum Failure {
-    /// The name of an exception in `protolane._errors`, its message, and the row at fault.
-    Own(&'static str, String, Option<Box<BadRow>>),
-    Python(PyErr),
+/// Runs `work`, which has no parallel loops and holds no lock, on this thread.
+pub fn waiting<T: Send>(py: Python, work: impl FnOnce() -> Outcome<T> + Send) -> Outcome<T> {
+    py.detach(|| guarded(work))
 }
 
-pub type Outcome<T> = Result<T, Failure>;
-
-impl Failure {
-    pub fn usage(message: impl ToString) -> Self {
-        Self::Own("UsageError", printable(&message.to_string()), None)
-    }
-
-    /// Renumbers the row at fault, when this many came before its array.
-    pub fn after_rows(self, before: usize) -> Self {
-        let Self::Own(class, message, Some(mut bad)) = self else { return self };
-        let message = message.replacen(&format!("row {}", bad.row), &format!("row {}", bad.row + before as u64), 1);
-        bad.row += before as u64;
-        Self::Own(class, message, Some(bad))
-    }
-
-    pub fn in_encoding(self) -> Self {
-        if let Self::Own("DecodeError", message, bad) = self { Self::Own("EncodeError", message, bad) } else { self }
-    }
-}
-
-impl From<protolane::Error> for Failure {
-    fn from(error: protolane::Error) -> Self {
-        let class = match error.kind() {
-            ErrorKind::Usage | ErrorKind::Schema => "UsageError",
-            ErrorKind::Data => "DecodeError",
-            ErrorKind::Io => "FileError",
-            ErrorKind::NoGpu | ErrorKind::Gpu => "GpuError",
-            _ => "Error",
-        };
-        Self::Own(class, error.to_string(), error.bad_row().cloned().map(Box::new))
-    }
-}
-
-impl From<IoError> for Failure {
-    fn from(error: IoError) -> Self {
-        Self::Own(
-            if matches!(error, IoError::Usage(_)) { "UsageError" } else { "FileError" },
-            printable(&error.to_string()),
-            None,
-        )
-    }
-}
-
-impl From<arrow_schema::ArrowError> for Failure {
-    fn from(error: arrow_schema::ArrowError) -> Self {
-        Self::usage(error)
-    }
-}
-
-impl From<PyErr> for Failure {
-    fn from(error: PyErr) -> Self {
-        Self::Python(error)
-    }
-}
-
-impl From<Failure> for PyErr {
-    fn from(failure: Failure) -> Self {
-        let (class, message, bad) = match failure {
-            Failure::Own(class, message, bad) => (class, message, bad),
-            Failure::Python(error) => return error,
-        };
-        let message = with_keyword_names(&message);
-        let place = bad.map(|bad| (bad.row, bad.offset, bad.path, bad.file));
-        Python::attach(|py| {
-            py.import("protolane._errors")?.call_method1("make", (class, message, place)).map(PyErr::from_value)
-        })
-        .unwrap_or_else(|error| error)
-    }
-}
-
-/// Catches a panic.
-pub fn guarded<T>(work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Failure::Own(
-            "Error",
-            format!("this is a fault in protolane; please report it: {}", cause.unwrap_or_default()),
-            None,
-        ))
+/// Runs `work`, which is short enough for Ctrl-C and a fork to wait for it.
+pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Outcome<T> + Send) -> Outcome<T> {
+    waiting(py, || {
+        let _step = Step::start();
+        Threads::shared()?.run(work)
     })
 }
 
-/// For work to call between its steps.
-pub struct Signals(Instant);
-
-impl Signals {
-    pub fn check(&mut self) -> Outcome<()> {
-        if self.0.elapsed() > SIGNAL_INTERVAL {
-            Python::attach(|py| py.check_signals())?;
-            self.0 = Instant::now();
-        }
-        Ok(())
-    }
-}
-
-/// Runs `work` on this thread, without the GIL.
-pub fn detached<T: Send>(py: Python, work: impl FnOnce(&mut Signals) -> Outcome<T> + Send) -> Outcome<T> {
-    py.detach(|| guarded(|| work(&mut Signals(Instant::now()))))
-}
-
-/// Runs `work` on another thread, and at a signal calls `cancel` and waits for it to end.
-pub fn cancellable<T: Send>(
+/// Calls `advance` on `threads` until it gives `None`, and otherwise the rows that it has done. Now and then this handles
+/// signals, and gives `progress` the sum.
+pub fn stepwise(
     py: Python,
-    cancel: impl FnOnce() + Send,
-    work: impl FnOnce() -> Outcome<T> + Send,
-) -> Outcome<T> {
-    detached(py, |signals| {
-        std::thread::scope(|scope| {
-            let (sender, receiver) = channel();
-            scope.spawn(move || sender.send(guarded(work)).is_ok());
-            loop {
-                match (receiver.recv_timeout(SIGNAL_INTERVAL), signals.check()) {
-                    (_, Err(signal)) => {
-                        cancel();
-                        return Err(signal);
-                    }
-                    (Err(RecvTimeoutError::Timeout), _) => {}
-                    (outcome, _) => return outcome.map_err(Failure::usage)?,
-                }
+    threads: &Threads,
+    progress: Option<&Py<PyAny>>,
+    mut advance: impl FnMut() -> Outcome<Option<usize>> + Send,
+) -> Outcome<()> {
+    let mut done = 0;
+    loop {
+        let for_a_while = || {
+            let (_step, started) = (Step::start(), Instant::now());
+            while started.elapsed() < INTERVAL {
+                let Some(rows) = advance()? else { return Ok(true) };
+                done += rows;
             }
-        })
-    })
-}
-
-/// For work on arrays in memory: a pool of its own when a count of threads is given, and otherwise the global one.
-pub struct Threads(Option<ThreadPool>);
-
-impl Threads {
-    pub fn new(count: Option<usize>) -> Outcome<Self> {
-        let Some(count) = count else { return Ok(Self(None)) };
-        let pool = ThreadPoolBuilder::new().num_threads(count).build().map_err(Failure::usage)?;
-        Ok(Self(Some(pool)))
-    }
-
-    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        match &self.0 {
-            Some(pool) => pool.install(work),
-            None => work(),
+            Ok(false)
+        };
+        if waiting(py, || threads.run(for_a_while))? {
+            return Ok(());
+        }
+        py.check_signals()?;
+        if let Some(progress) = progress {
+            progress.call1(py, (done,))?;
         }
     }
 }
