@@ -199,7 +199,8 @@ def test_from_python():
     write("d/1.bin", delimited(rows(1, 2))[:-1])
     write("d/README.md", "Not records.")
     options = {"on_broken_file": "salvage", "exclude_files": "*.md", "device": DEVICE}
-    result = protolane.convert("d", "out.parquet", "m.proto", **options)
+    with pytest.warns(protolane.DataWarning, match="1 of the files broke"):
+        result = protolane.convert("d", "out.parquet", "m.proto", **options)
     assert result["rows"] == 1 and [own["file"] for own in result["broken_files"]] == ["d/1.bin"]
     with pytest.warns(protolane.DataWarning, match="d/1.bin"):
         assert protolane.scan("d", "m.proto", **options).read_all()["a"].to_pylist() == [1]

@@ -144,13 +144,17 @@ def test_file_objects_that_cannot_serve():
         def read(self, size):
             return None
 
-    with open(records([]), "rb") as readable, open("out", "wb") as writable:
+    with open(records([]), "rb") as readable, open("out", "wb") as writable, open("m.proto", "rb") as source:
         for call, error, text in [
             (lambda: protolane.scan(io.StringIO(), "m.proto"), TypeError, "open as text"),
             (lambda: protolane.scan(NonBlocking(), "m.proto").read_all(), TypeError, "must block"),
             (lambda: protolane.scan(writable, "m.proto"), protolane.UsageError, "out is not open to read"),
             (lambda: protolane.convert("in.bin", readable, "m.proto"), protolane.UsageError, "not open to write"),
             (lambda: protolane.convert(readable, "set/", "m.proto", append=True), protolane.UsageError, "in.bin"),
+            (lambda: protolane.convert("in.bin", writable, partition_by="a"), protolane.UsageError, "a file object"),
+            (lambda: protolane.scan(STORED, "m.proto"), TypeError, "io.BytesIO"),
+            (lambda: protolane.read_parquet(b"PAR1"), TypeError, "io.BytesIO"),
+            (lambda: protolane.Decoder(source), protolane.UsageError, "give m.proto by its path"),
             (lambda: protolane.stream("", writable, "m.proto"), TypeError, "must be paths"),
         ]:
             with pytest.raises(error, match=text):

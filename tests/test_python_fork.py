@@ -148,3 +148,16 @@ def test_a_bucket_in_a_child(s3, monkeypatch):
     in_child(lambda: copy("child.parquet"))
     copy("after.parquet")
     assert pq.read_table(io.BytesIO(s3.get("child.parquet"))) == TABLE == pa.Table.from_batches([first, *started])
+
+
+def test_a_topic_and_a_catalog_in_a_child(new_topic, iceberg, catalog, namespace):
+    topic = new_topic()
+
+    def catch_up():
+        output = f"iceberg://{namespace}.rows"
+        assert protolane.stream(topic.url, output, "m.proto", until="end", catalog=catalog.url)["rows"] == 2
+
+    for number, run in enumerate([catch_up, lambda: in_child(catch_up), catch_up]):
+        topic.produce(ROWS[2 * number :][:2])
+        run()
+    assert sorted(iceberg.load_table(f"{namespace}.rows").scan().to_arrow()["a"].to_pylist()) == list(range(6))

@@ -130,7 +130,7 @@ def orders():
 )
 def test_lazy_queries_give_what_eager_ones_give(options):
     lazy = protolane.scan_polars(records(orders()), "m.proto", **options)
-    eager = pl.DataFrame(protolane.scan("in.bin", "m.proto", **options))
+    eager = pl.from_arrow(protolane.scan("in.bin", "m.proto", **options).read_all())
     assert lazy.collect_schema() == eager.schema and len(eager) > 5
     first, last = eager.columns[0], eager.columns[-1]
     queries = [lambda frame, name=name: frame.select(name) for name in eager.columns]

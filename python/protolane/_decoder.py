@@ -126,7 +126,7 @@ class Decoder:
             batches, report = native.decode(arrays, count)
         table = pa.RecordBatchReader.from_stream(batches).read_all()
         bad_rows = report.bad_rows
-        skipped = bad_rows if native.on_error() == "skip" else []
+        skipped = bad_rows if bad_rows and native.on_error() == "skip" else []
         for place, (name, own) in enumerate(kept.items()):
             table = table.add_column(place, name, without_rows(own, skipped))
         warn_of_changes(report)
@@ -180,8 +180,7 @@ class Decoder:
                 start, array = start + len(array), next(remaining)
             if isinstance(array, _native.Array):
                 array = DeviceArray(array).to_pyarrow()
-            value = array[row - start].as_py()
-            data = value.encode() if isinstance(value, str) else bytes(value)
+            data = bytes(array[row - start].as_py())
             offset, path, error = native.explain(data) or TOO_LARGE
             rejects.append({"row": row, "offset": offset, "path": path, "error": error, "data": data})
         return pa.Table.from_pylist(rejects, REJECTS)

@@ -30,6 +30,12 @@ def is_file_object(value: object, method: str) -> bool:
     return True
 
 
+def as_path(given: Any) -> str:
+    if isinstance(given, bytes | bytearray | memoryview):
+        raise TypeError("a file is given by its path or as a file object; put its bytes in an io.BytesIO")
+    return os.fsdecode(given)
+
+
 def name_of(file: object) -> str:
     """Python's files have a `name`, and those of fsspec a `path`."""
     for name in getattr(file, "name", None), getattr(file, "path", None):

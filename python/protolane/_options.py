@@ -119,7 +119,7 @@ class ScanOptions(DecoderOptions, total=False):
     limit: int
     """The most rows of result."""
     force: bool
-    """Whether the output and the rejects replace files that exist."""
+    """Whether what is written replaces files that exist."""
     from_: Literal["earliest", "latest"] | str | datetime
     """Where a topic starts that has not been read before. Default: "earliest"."""
     until: Literal["end"]
@@ -142,7 +142,7 @@ class WriterOptions(Resources, total=False):
     page_rows: int
     """The most rows in a page. Default: 20,000."""
     force: bool
-    """Whether the output replaces a file that exists."""
+    """Whether what is written replaces files that exist."""
 
 
 class ConvertOptions(ScanOptions, WriterOptions, total=False):

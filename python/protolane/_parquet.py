@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence, Sized
 from typing import Any, Literal, Unpack, cast, overload
 
@@ -12,7 +11,7 @@ from . import _native
 from ._device import DeviceTable, as_table, borrow, ordinal_of
 from ._docs import takes
 from ._errors import UsageError, warn
-from ._file_objects import Destination, Readable, Writable, is_file_object, read_all
+from ._file_objects import Destination, Readable, Writable, as_path, is_file_object, read_all
 from ._options import Path, WriterOptions
 from ._pairs import as_pairs, listed
 from ._progress import Progress, counting_rows, reporting
@@ -65,11 +64,11 @@ def read_parquet(
     if threads is not None and threads < 1:
         raise UsageError("threads must be at least 1")
     names = None if columns is None else listed(columns)
-    file = read_all(cast(Readable, path)) if is_file_object(path, "read") else os.fsdecode(cast(Path, path))
+    file = read_all(cast(Readable, path)) if is_file_object(path, "read") else as_path(path)
     reader = _native.ParquetReader(file, names, None if rows is None else (rows.start, rows.stop), threads)
     for warning in reader.warnings():
         warn(warning)
-    with counting_rows(progress, reader.rows()) as count:
+    with counting_rows(progress, reader.rows() if progress else 0) as count:
         if device in ("cpu", "auto"):
             return pa.table(reader.read(count))
         return as_table(pa.table(reader.empty()).schema, reader.read_device(ordinal_of(device), count), device)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from ._docs import takes
 from ._errors import UsageError
-from ._file_objects import is_file_object, read_all
+from ._file_objects import is_file_object
 from ._options import Path, ScanOptions
 from ._pairs import as_pairs, listed
 from ._scan import OpenScan
+from ._schemas import read_descriptor_set
 from ._source import list_inputs
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def scan_polars(
     paths = list_inputs(inputs)
     if any(is_file_object(path, "read") for path in paths):
         raise UsageError(NOT_REPEATABLE)
-    schema = read_all(schema) if is_file_object(schema, "read") else schema
+    schema = read_descriptor_set(schema) if is_file_object(schema, "read") else schema
 
     def columns_with(**changes: Any) -> pa.Schema:
         opened = OpenScan(paths, schema, message, False, {**options, **changes})
@@ -56,6 +57,9 @@ def scan_polars(
         names = (columns_with(flatten=False) if options.get("flatten") else columns).names
         fields = [name for name in names if name not in ["_malformed", *kept_names(options)]]
 
+    def as_frame(rows: Any) -> pl.DataFrame:
+        return cast(pl.DataFrame, pl.from_arrow(rows, rechunk=False))
+
     def read(
         wanted: list[str] | None, predicate: pl.Expr | None, rows: int | None, _batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
@@ -65,10 +69,10 @@ def scan_polars(
         if rows is not None:
             own["limit"] = rows if options.get("limit") is None else min(rows, int(options["limit"]))
         for batch in OpenScan(paths, schema, message, False, own).batches():
-            frame = pl.DataFrame(batch.select(columns.names if wanted is None else wanted))
+            frame = as_frame(batch.select(columns.names if wanted is None else wanted))
             yield frame if predicate is None else frame.filter(predicate)
 
-    return register_io_source(read, schema=pl.DataFrame(columns.empty_table()).schema)
+    return register_io_source(read, schema=as_frame(columns.empty_table()).schema)
 
 
 def may_leave_fields_out(options: Mapping[str, Any]) -> bool:

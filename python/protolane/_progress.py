@@ -3,11 +3,12 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Literal
 
 Report = Callable[[int, int | None], object]
 """Is given how much is done, and of how much if that is known."""
+Count = Callable[[int], object]
 Progress = bool | Report
 Unit = Literal["bytes", "rows"]
 
@@ -56,9 +57,14 @@ def reporting(progress: Progress | None, unit: Unit) -> Iterator[Report | None]:
         raise TypeError(f"progress must be True or a function of (done, total), not {type(progress).__name__}")
 
 
-@contextmanager
-def counting_rows(progress: Progress | None, total: int) -> Iterator[Callable[[int], object] | None]:
+def counting_rows(progress: Progress | None, total: int) -> AbstractContextManager[Count | None]:
     """For work whose rows are known in advance. When it ends without an error, they are all reported."""
+    # A generator would be a good part of the time that decoding a few rows takes.
+    return nullcontext() if progress is False else reporting_rows(progress, total)
+
+
+@contextmanager
+def reporting_rows(progress: Progress | None, total: int) -> Iterator[Count | None]:
     with reporting(progress, "rows") as report:
         yield None if report is None else lambda done: report(min(done, total), total)
         if report is not None:

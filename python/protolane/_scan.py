@@ -14,7 +14,7 @@ import pyarrow as pa
 from . import _native
 from ._docs import takes
 from ._errors import Error, UsageError, warn
-from ._file_objects import Destination, Writable, name_of
+from ._file_objects import Destination, Writable, is_file_object, name_of
 from ._options import ConvertOptions, Path, ScanOptions
 from ._progress import Progress, reporting
 from ._source import Inputs, Source, list_inputs
@@ -43,6 +43,9 @@ def convert(
         message: The full or unique short name of the records' message, if the schema leaves a choice.
         progress: True to show it on standard error, or a function of the bytes that are read and their total.
     """
+    of_folders = [name for name in ("append", "partition_by", "file_size") if options.get(name)]
+    if of_folders and is_file_object(output, "write"):
+        raise UsageError(f"`{of_folders[0]}` needs a folder, and the output is a file object")
     extension = os.path.splitext(name_of(output))[1].lower()
     with (
         Destination(output, extension if extension in (".arrow", ".jsonl") else ".parquet") as destination,

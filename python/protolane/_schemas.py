@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _native
-from ._file_objects import is_file_object, read_all
+from ._errors import UsageError
+from ._file_objects import Readable, is_file_object, name_of, read_all
 from ._pairs import Pairs, as_pairs, as_text, listed
 
 
@@ -27,6 +28,12 @@ def descriptor_set(file: Any) -> bytes:
     return bytes(stored)
 
 
+def read_descriptor_set(file: Readable) -> bytes:
+    if name_of(file).lower().endswith(".proto"):
+        raise UsageError(f"give {name_of(file)} by its path, so that its imports can be found")
+    return read_all(file)
+
+
 def resolve(schema: Any, message: str | None, options: Mapping[str, Any], known: type) -> tuple[bytes, Pairs]:
     """The schema's descriptor set, and the options with the message among them."""
     pairs, descriptor = as_pairs(options, known), getattr(schema, "DESCRIPTOR", schema)
@@ -35,7 +42,7 @@ def resolve(schema: Any, message: str | None, options: Mapping[str, Any], known:
     elif isinstance(schema, bytes | bytearray | memoryview):
         stored = bytes(schema)
     elif is_file_object(schema, "read"):
-        stored = read_all(schema)
+        stored = read_descriptor_set(schema)
     elif (
         getattr(descriptor, "full_name", "") == "google.protobuf.FileDescriptorSet"
         and hasattr(schema, "ListFields")

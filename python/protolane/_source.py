@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _native
 from ._errors import UsageError
-from ._file_objects import Readable, is_file_object, name_of, read_piece
+from ._file_objects import Readable, as_path, is_file_object, name_of, read_piece
 from ._options import DecoderOptions, Path, Resources
 from ._pairs import Pairs, as_pairs, listed
 from ._schemas import resolve
@@ -23,7 +23,7 @@ class Source:
     def __init__(self, inputs: Inputs, schema: Any, message: str | None, options: Mapping[str, Any], known: type):
         self._inputs = list_inputs(inputs)
         self.file_objects = [index for index, own in enumerate(self._inputs) if is_file_object(own, "read")]
-        self.paths = [name_of(own) if is_file_object(own, "read") else os.fspath(own) for own in self._inputs]
+        self.paths = [name_of(own) if is_file_object(own, "read") else as_path(own) for own in self._inputs]
         self.descriptor_set, pairs = schema_and_pairs(schema, message, options, known)
         self.options = _native.Options(pairs)
 

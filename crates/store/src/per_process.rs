@@ -15,7 +15,7 @@ pub struct PerProcess<T> {
 
 impl<T: Default + Send + Sync> PerProcess<T> {
     /// One that has no value yet.
-    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
+    #[allow(clippy::new_without_default, reason = "it is only ever a static")]
     pub const fn new() -> Self {
         Self { current: AtomicPtr::new(std::ptr::null_mut()), shares: PhantomData }
     }
