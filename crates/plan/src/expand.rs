@@ -26,7 +26,7 @@ impl Plan {
     }
 
     fn expand(pool: &Pool, options: &Options, has_columns: bool) -> Result<Self, PlanError> {
-        let rules = Rules::new(options)?;
+        let rules = Rules::new(pool, options)?;
         let message = pool.find_root(options.message.as_deref())?;
         if pool.messages[message].is_message_set {
             return Err(PlanError::Schema("a MessageSet cannot be the root message".into()));

@@ -223,9 +223,9 @@ impl FromStr for SparkVersion {
     fn from_str(text: &str) -> Result<Self, PlanError> {
         let parts: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
         match parts.as_deref() {
-            Ok(&[major, minor] | &[major, minor, _]) if major >= 4 => Ok(Self(major, minor)),
+            Ok(&[major, minor] | &[major, minor, _]) if (major, minor) >= (3, 5) => Ok(Self(major, minor)),
             _ => Err(PlanError::Usage(format!(
-                "`{text}` is not a supported Spark version. Use 4.0 or later, such as 4.3."
+                "`{text}` is not a supported Spark version. Use 3.5 or later, such as 4.3."
             ))),
         }
     }

@@ -1,8 +1,8 @@
 //! The options, checked and reduced to the individual rules that differ between dialects.
 
 use crate::{
-    Any, Defaults, Dialect, Enums, MAX_DEPTH, Maps, OnError, Options, PlanError, TimeRule, TimeUnit, UnknownFields,
-    spark,
+    Any, Defaults, Dialect, Enums, MAX_DEPTH, Maps, OnError, Options, PlanError, Pool, TimeRule, TimeUnit,
+    UnknownFields, spark,
 };
 
 /// What happens to a message that would occur too often on its path.
@@ -44,10 +44,10 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub fn new(options: &Options) -> Result<Self, PlanError> {
+    pub fn new(pool: &Pool, options: &Options) -> Result<Self, PlanError> {
         match options.dialect {
             Dialect::Protobuf => Self::protobuf(options),
-            Dialect::Spark => spark::rules(options),
+            Dialect::Spark => spark::rules(pool, options),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::pool::{MessageType, short_name};
 use crate::rules::{EmptyMessage, PastRecursion, Rules};
-use crate::{Defaults, OnError, Options, PlanError, Shape, SparkVersion, TimeRule, UnknownFields, near_matches};
+use crate::{Defaults, OnError, Options, PlanError, Pool, Shape, SparkVersion, TimeRule, UnknownFields, near_matches};
 
 const MODE: &str = "mode";
 pub(crate) const MAX_DEPTH: &str = "recursive.fields.max.depth";
@@ -20,16 +20,38 @@ const NAMES: [&str; 9] =
 
 const DEFAULT_VERSION: SparkVersion = SparkVersion(4, 3);
 
-pub(crate) fn rules(options: &Options) -> Result<Rules, PlanError> {
+/// The switches that Spark 3.5 lacks, each with the release that brought it.
+const LATER_SWITCHES: [(&str, SparkVersion); 4] = [
+    (UPCAST, SparkVersion(4, 0)),
+    (UNWRAP, SparkVersion(4, 0)),
+    (RETAIN_EMPTY, SparkVersion(4, 0)),
+    (EXTENSIONS, SparkVersion(4, 2)),
+];
+
+impl SparkVersion {
+    /// Refuses a schema that this release misreads.
+    pub fn check_pool(self, pool: &Pool) -> Result<(), PlanError> {
+        match &pool.edition_file {
+            Some(file) if self < Self(4, 0) => Err(PlanError::Schema(format!(
+                "{file} is written in an edition, which Spark before 4.0 mistakes for proto2"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn rules(pool: &Pool, options: &Options) -> Result<Rules, PlanError> {
     refuse_protobuf_options(options)?;
     let given = Given::new(&options.spark_options)?;
     let version = match &options.spark_version {
         Some(text) => text.parse()?,
         None => DEFAULT_VERSION,
     };
-    let extensions = given.switch(EXTENSIONS)?;
-    if extensions && version < SparkVersion(4, 2) {
-        return Err(PlanError::Usage(format!("{EXTENSIONS} needs `.spark_version(4.2)` or later")));
+    version.check_pool(pool)?;
+    for (name, first @ SparkVersion(major, minor)) in LATER_SWITCHES {
+        if given.switch(name)? && version < first {
+            return Err(PlanError::Usage(format!("{name} needs `.spark_version({major}.{minor})` or later")));
+        }
     }
     let depth = given.max_depth()?;
     let emit_defaults = given.switch(EMIT_DEFAULTS)?;
@@ -45,7 +67,7 @@ pub(crate) fn rules(options: &Options) -> Result<Rules, PlanError> {
         max_recursion: depth.unwrap_or(1),
         past_recursion: if depth.is_some() { PastRecursion::Drop } else { PastRecursion::Refuse },
         any_as_json: given.switch(ANY_AS_JSON)?,
-        extensions,
+        extensions: given.switch(EXTENSIONS)?,
         implicit_zero_is_null: !emit_defaults,
         unwrap_wrappers: given.switch(UNWRAP)?,
         wrapped_zero_is_null: !emit_defaults && version < SparkVersion(4, 4),

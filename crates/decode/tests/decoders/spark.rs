@@ -2,7 +2,7 @@
 
 use protolane_plan::{Options, Plan, Pool};
 
-use crate::harness::{as_json, check, delimited, hex, nulling, plan_of, spark};
+use crate::harness::{as_json, check, delimited, hex, nulling, plan, plan_of, spark};
 
 const EXTENSIONS: (&str, &str) = ("spark.sql.function.protobufExtensions.enabled", "true");
 
@@ -79,4 +79,49 @@ fn schemas_that_spark_cannot_convert_are_refused() {
         assert!(error.to_string().contains(why), "{error}");
     }
     check(2, clash, nulling(), &[("08 01 a0 06 1e", r#"{"a":1,"(a)":30}"#)]);
+}
+
+const JAVA_FEATURES: &str = "edition = '2023'; import 'google/protobuf/java_features.proto';";
+
+fn in_edition(source: &str, options: Options, rows: &[&str]) -> Vec<String> {
+    let plan = plan(source, &Options { message: Some("M".into()), ..options });
+    as_json(&plan, &rows.iter().map(|row| hex(row)).collect::<Vec<_>>())
+}
+
+#[test]
+fn javas_closed_enums_are_inherited_from_the_file() {
+    let source = format!(
+        "{JAVA_FEATURES} option features.(pb.java).legacy_closed_enum = true; enum E {{ A = 0; }}
+         message M {{ E closed = 1; E open = 2 [features.(pb.java).legacy_closed_enum = false]; }}"
+    );
+    let rows = ["08 07", "10 07"];
+    assert_eq!(in_edition(&source, spark(&[]), &rows), ["bad", r#"{"closed":null,"open":"UNKNOWN_ENUM_VALUE_E_7"}"#]);
+    assert_eq!(in_edition(&source, nulling(), &rows[..1]), [r#"{"closed":"7","open":null}"#]);
+}
+
+#[test]
+fn java_verifies_text_that_other_languages_do_not() {
+    let source = format!(
+        "{JAVA_FEATURES} option features.utf8_validation = NONE; option features.(pb.java).utf8_validation = VERIFY;
+         message M {{ string strict = 1; string lax = 2 [features.(pb.java).utf8_validation = DEFAULT]; }}"
+    );
+    let rows = ["0a 01 ff", "12 01 ff"];
+    assert_eq!(in_edition(&source, spark(&[]), &rows), ["bad", "{\"strict\":null,\"lax\":\"\u{fffd}\"}"]);
+    assert_eq!(in_edition(&source, nulling(), &rows[..1]), ["{\"strict\":\"\u{fffd}\",\"lax\":null}"]);
+}
+
+#[test]
+fn spark_3_5_has_fewer_options_and_no_editions() {
+    let refusal = |source: &str, version: &str, given: &[(&str, &str)]| {
+        let options = Options { spark_version: Some(version.into()), ..spark(given) };
+        Plan::new(&Pool::from_source(source).unwrap(), &options).err().map(|error| error.to_string())
+    };
+    let (proto3, edition) = ("syntax = 'proto3'; message M { uint32 a = 1; }", "edition = '2023'; message M {}");
+    assert_eq!(refusal(proto3, "3.5.1", &[("enums.as.ints", "true"), ("upcast.unsigned.ints", "false")]), None);
+    for name in ["upcast.unsigned.ints", "unwrap.primitive.wrapper.types", "retain.empty.message.types"] {
+        let expected = format!("{name} needs `.spark_version(4.0)` or later");
+        assert_eq!(refusal(proto3, "3.5", &[(name, "true")]), Some(expected));
+    }
+    assert!(refusal(edition, "3.5", &[]).unwrap().contains("written in an edition"));
+    assert!(refusal(proto3, "3.4", &[]).unwrap().contains("Use 3.5 or later"));
 }

@@ -12,6 +12,7 @@ use buffa_descriptor::generated::descriptor::{
     DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
 };
 
+use super::java_features::JavaFeatures;
 use super::stored::{buf_image, repair};
 use super::{Constant, EnumType, FieldType, Kind, MessageType, Pool, source};
 use crate::budget::Budget;
@@ -80,7 +81,11 @@ pub(super) fn link(descriptor_set: &[u8], budget: Budget) -> Result<Pool, PlanEr
             name: name_of(&file.package).to_owned(),
             indexes: Vec::new(),
             features: features::for_file(file),
+            java: JavaFeatures::of_file(file),
         };
+        if file.syntax.as_deref() == Some("editions") {
+            linker.pool.edition_file.get_or_insert_with(|| name_of(&file.name).to_owned());
+        }
         linker.declare(&scope, &file.message_type, &file.enum_type, &file.extension)?;
     }
     linker.finish()
@@ -98,6 +103,7 @@ struct Scope<'a> {
     name: String,
     indexes: Vec<u32>,
     features: ResolvedFeatures,
+    java: JavaFeatures,
 }
 
 impl Scope<'_> {
@@ -155,6 +161,7 @@ impl<'a> Linker<'a> {
                 name: scope.qualify(&proto.name),
                 indexes: [&scope.indexes[..], &[index as u32]].concat(),
                 features: features::resolve_child(&scope.features, features::message_features(proto)),
+                java: scope.java.with(features::message_features(proto)),
                 ..scope.clone()
             };
             self.define(&inner.name, Symbol::Message(self.pool.messages.len()))?;
@@ -232,13 +239,15 @@ impl<'a> Linker<'a> {
         let number = number.ok_or_else(|| invalid("has no valid number".into()))?;
         let repeated = proto.label == Some(Label::LABEL_REPEATED);
         let oneof = proto.oneof_index.map(|index| index as usize);
-        let mut features = scope.features;
+        let (mut features, mut java) = (scope.features, scope.java);
         if let Some(index) = oneof {
             let oneof = message.and_then(|message| message.oneof_decl.get(index)).filter(|_| !repeated);
             let oneof = oneof.ok_or_else(|| invalid("is in an invalid oneof".into()))?;
             features = features::resolve_child(&features, features::oneof_features(oneof));
+            java = java.with(features::oneof_features(oneof));
         }
         features = features::resolve_child(&features, features::field_features(proto));
+        java = java.with(features::field_features(proto));
 
         let in_map = message.is_some_and(|message| message.options.map_entry == Some(true));
         let (kind, target) = match (scalar_kind(proto.r#type), self.resolve(scope, name_of(&proto.type_name))) {
@@ -283,8 +292,9 @@ impl<'a> Linker<'a> {
             oneof: oneof.filter(|_| proto.proto3_optional != Some(true)),
             default,
             verify_utf8,
-            java_verify_utf8: verify_utf8 || in_map || scope.file.options.java_string_check_utf8 == Some(true),
-            java_closed_enum: matches!(scope.file.syntax.as_deref(), None | Some("" | "proto2")),
+            java_verify_utf8: verify_utf8 || in_map || java.verifies_utf8,
+            // protobuf-java passes this feature over in a file that imports nothing, or only options.
+            java_closed_enum: java.legacy_closed_enum && !scope.file.dependency.is_empty(),
         })
     }
 }

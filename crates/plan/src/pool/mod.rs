@@ -1,6 +1,7 @@
 //! A schema's messages and enums, with names and edition features resolved.
 
 mod constant;
+mod java_features;
 mod link;
 mod registered;
 mod source;
@@ -67,6 +68,8 @@ pub struct Pool {
     pub descriptor_set: Vec<u8>,
     /// The limit that they were read under, which also holds for their plans.
     pub memory_limit: Option<usize>,
+    /// The first file that is written in an edition.
+    pub(crate) edition_file: Option<String>,
 }
 
 #[derive(Debug)]
@@ -201,6 +204,11 @@ impl Pool {
     /// [`PoolReader::descriptor_set`], with no memory limit.
     pub fn from_descriptor_set(bytes: &[u8]) -> Result<Self, PlanError> {
         PoolReader::default().descriptor_set(bytes)
+    }
+
+    /// Whether any message has the wire format of a MessageSet.
+    pub fn has_message_sets(&self) -> bool {
+        self.messages.iter().any(|message| message.is_message_set)
     }
 
     /// The message with this full or unique short name or, without a name, the only top-level one.
