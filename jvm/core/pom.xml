@@ -29,7 +29,7 @@
   <build>
     <resources>
       <resource>
-        <directory>../../target/${native.profile}</directory>
+        <directory>${native.folder}</directory>
         <targetPath>dev/protolane/${os.name}-${os.arch}</targetPath>
         <includes>
           <include>libprotolane_jni.so</include>
@@ -55,4 +55,26 @@
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <profile>
+      <id>aarch64</id>
+      <activation>
+        <property>
+          <name>native.aarch64</name>
+        </property>
+      </activation>
+      <build>
+        <resources>
+          <resource>
+            <directory>${native.aarch64}</directory>
+            <targetPath>dev/protolane/Linux-aarch64</targetPath>
+            <includes>
+              <include>libprotolane_jni.so</include>
+            </includes>
+          </resource>
+        </resources>
+      </build>
+    </profile>
+  </profiles>
 </project>

@@ -7,6 +7,13 @@
   </parent>
   <artifactId>protolane-spark_2.13</artifactId>
 
+  <properties>
+    <maven.compiler.release>17</maven.compiler.release>
+    <scala.binary.version>2.13</scala.binary.version>
+    <scala.lint>-Xlint</scala.lint>
+    <spark.version>4.3.0</spark.version>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.spark</groupId>
@@ -32,45 +39,6 @@
       <plugin>
         <groupId>net.alchim31.maven</groupId>
         <artifactId>scala-maven-plugin</artifactId>
-        <version>4.10.0</version>
-        <configuration>
-          <recompileMode>all</recompileMode>
-          <args>
-            <arg>-deprecation</arg>
-            <arg>-feature</arg>
-            <arg>-Xlint</arg>
-            <arg>-Werror</arg>
-          </args>
-        </configuration>
-        <executions>
-          <execution>
-            <goals>
-              <goal>compile</goal>
-              <goal>testCompile</goal>
-            </goals>
-          </execution>
-        </executions>
-      </plugin>
-      <plugin>
-        <artifactId>maven-surefire-plugin</artifactId>
-        <configuration>
-          <argLine>
-            -Xmx3g -Dio.netty.tryReflectionSetAccessible=true
-            --add-opens=java.base/java.lang=ALL-UNNAMED
-            --add-opens=java.base/java.lang.invoke=ALL-UNNAMED
-            --add-opens=java.base/java.net=ALL-UNNAMED
-            --add-opens=java.base/java.nio=ALL-UNNAMED
-            --add-opens=java.base/java.util=ALL-UNNAMED
-            --add-opens=java.base/sun.nio.ch=ALL-UNNAMED
-            --add-opens=java.base/sun.util.calendar=ALL-UNNAMED
-          </argLine>
-          <environmentVariables>
-            <!-- What the executors of a local cluster need. -->
-            <SPARK_HOME>${project.build.directory}/spark-home</SPARK_HOME>
-            <SPARK_SCALA_VERSION>2.13</SPARK_SCALA_VERSION>
-            <SPARK_LOCAL_IP>127.0.0.1</SPARK_LOCAL_IP>
-          </environmentVariables>
-        </configuration>
       </plugin>
     </plugins>
   </build>

@@ -158,9 +158,19 @@ impl Run {
     }
 }
 
-/// Cuts `rows` into runs of about a cache's size by `most_bytes`, writes them side by side, and joins them.
+/// The threads that write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Threads {
+    /// Those of the current rayon pool.
+    Pool,
+    /// The caller's alone.
+    Own,
+}
+
+/// Cuts `rows` into runs of about a cache's size by `most_bytes`, writes them, and joins them.
 pub fn write_rows(
     rows: usize,
+    threads: Threads,
     most_bytes: impl Fn(&Range<usize>) -> usize + Sync,
     write: impl Fn(Range<usize>, usize) -> Run + Sync,
 ) -> LargeBinaryArray {
@@ -171,7 +181,8 @@ pub fn write_rows(
     let mut data = Vec::new();
     let mut offsets = Vec::with_capacity(rows + 1);
     offsets.push(0);
-    for ranges in ranges.chunks(2 * rayon::current_num_threads()) {
+    let side_by_side = if threads == Threads::Pool { 2 * rayon::current_num_threads() } else { 1 };
+    for ranges in ranges.chunks(side_by_side) {
         let runs: Vec<Run> =
             if ranges.len() == 1 { vec![write(&ranges[0])] } else { ranges.par_iter().map(write).collect() };
         for Run { buffer, bounds } in runs {

@@ -5,7 +5,7 @@ mod packed;
 mod protobuf;
 
 pub use packed::PackedRows;
-pub use protobuf::Encoder;
+pub use protobuf::{Encoder, SparkEncoder};
 use protolane_codegen::CodegenError;
 
 /// Why encoding stopped.

@@ -4,10 +4,13 @@
 #![expect(non_snake_case, reason = "the methods have Java's names")]
 
 mod call;
+mod spark;
 
 use std::ffi::c_void;
+use std::path::PathBuf;
 use std::time::Instant;
 
+use arrow_array::cast::AsArray;
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrow_array::{Array, ArrayRef, make_array, new_empty_array};
 use arrow_schema::DataType;
@@ -16,6 +19,9 @@ use jni::JNIEnv;
 use jni::objects::{JByteArray, JClass, JLongArray, JObjectArray, JString};
 use protolane::{Decoder, Gpu, GpuArray, Schema};
 use protolane_alloc::LowMemoryMode;
+use protolane_encode::SparkEncoder;
+use protolane_plan::Pool;
+use spark::BufferReader;
 
 #[global_allocator]
 static ALLOCATOR: protolane_alloc::Allocator = protolane_alloc::Allocator;
@@ -51,6 +57,15 @@ unsafe fn export(array: &dyn Array, out: i64) {
 
 fn row_type(decoder: &Decoder) -> DataType {
     DataType::Struct(decoder.fields().clone())
+}
+
+fn decode_to_one_array(decoder: &Decoder, rows: &dyn Array) -> Outcome<ArrayRef> {
+    let batches = decoder.decode(rows)?.map(|batch| Ok(batch?.into_rows())).collect::<Outcome<Vec<_>>>()?;
+    match &batches.iter().map(|batch| batch as &dyn Array).collect::<Vec<_>>()[..] {
+        [] => Ok(new_empty_array(&row_type(decoder))),
+        batches => arrow_select::concat::concat(batches)
+            .map_err(|error| Failure::other(format!("{error}; decode fewer rows at a time"))),
+    }
 }
 
 /// Defines each method under the name that the JVM looks for. Its body may use `unsafe` by the rules above.
@@ -93,11 +108,7 @@ methods! {
     fn decode(_, decoder: i64, array: i64, schema: i64, out: i64) -> () {
         // SAFETY: the handle is live, and the addresses are those of an array and its schema.
         let (decoder, rows) = unsafe { (borrow::<Decoder>(decoder), import(array, schema)?) };
-        let batches = decoder.decode(&*rows)?.map(|batch| Ok(batch?.into_rows())).collect::<Outcome<Vec<_>>>()?;
-        let joined = match &batches.iter().map(|batch| batch as &dyn Array).collect::<Vec<_>>()[..] {
-            [] => new_empty_array(&row_type(decoder)),
-            batches => arrow_select::concat::concat(batches).map_err(|error| Failure::other(format!("{error}; decode fewer rows at a time")))?,
-        };
+        let joined = decode_to_one_array(decoder, &rows)?;
         // SAFETY: `out` has room for an array.
         unsafe { export(&joined, out) };
         Ok(())
@@ -155,13 +166,66 @@ methods! {
         let started = Instant::now();
         let options = options(env, &names_and_values)?;
         let _mode = LowMemoryMode::for_limit(options.resources.memory_limit);
-        let schema = schema(env, &descriptor_set, &options)?;
+        let schema = if descriptor_set.is_null() { None } else { Some(schema(env, &descriptor_set, &options)?) };
         let output = options.output_at(string(env, &output)?);
-        let scan = options.scan_builder(strings(env, &inputs)?, Some(&schema))?.open_for(&output)?;
+        let scan = options.scan_builder(strings(env, &inputs)?, schema.as_ref())?.open_for(&output)?;
         let mut stats = scan.write_to(&output)?;
         for warning in &mut stats.warnings {
             *warning = with_java_names(warning);
         }
         Ok(env.new_string(stats.to_json(started.elapsed()).to_string())?)
+    }
+
+    fn findInputs(env, path: JString, excluded: JObjectArray) -> JObjectArray<'j> {
+        let found = protolane_io::find_inputs_except(&[PathBuf::from(string(env, &path)?)], &strings(env, &excluded)?)
+            .map_err(|error| Failure::usage(with_java_names(&error.to_string())))?;
+        let names = env.new_object_array(found.files.len() as i32, "java/lang/String", JString::default())?;
+        for (at, file) in found.files.iter().enumerate() {
+            let name = env.new_string(file.name())?;
+            env.set_object_array_element(&names, at as i32, &name)?;
+            env.delete_local_ref(name)?;
+        }
+        Ok(names)
+    }
+
+    fn sparkType(env, decoder: i64) -> JString<'j> {
+        // SAFETY: the handle is live.
+        let rows = row_type(unsafe { borrow(decoder) });
+        Ok(env.new_string(spark::spark_type(&rows)?.to_string())?)
+    }
+
+    fn sparkDecode(env, decoder: i64, buffers: JObjectArray, count: i32) -> i64 {
+        let rows = BufferReader::read(env, &buffers, &DataType::Binary, count)?;
+        // SAFETY: the handle is live.
+        Ok(spark::exported(&decode_to_one_array(unsafe { borrow(decoder) }, &rows)?))
+    }
+
+    fn openSparkEncoder(env, descriptor_set: JByteArray, message: JString, version: JString, row_type: JString) -> i64 {
+        let pool = Pool::from_descriptor_set(&env.convert_byte_array(descriptor_set)?).map_err(Failure::usage)?;
+        let version = string(env, &version)?.parse().map_err(Failure::usage)?;
+        let row_type = serde_json::from_str(&string(env, &row_type)?).map_err(Failure::usage)?;
+        let DataType::Struct(columns) = spark::layout(&row_type)? else {
+            return Err(Failure::usage("only a struct can be encoded"));
+        };
+        Ok(handle(SparkEncoder::new(&pool, &string(env, &message)?, version, columns).map_err(Failure::usage)?))
+    }
+
+    fn closeSparkEncoder(_, encoder: i64) -> () {
+        // SAFETY: the handle is live, and is not used again.
+        drop(unsafe { Box::from_raw(encoder as *mut SparkEncoder) });
+        Ok(())
+    }
+
+    fn sparkEncode(env, encoder: i64, buffers: JObjectArray, count: i32) -> i64 {
+        // SAFETY: the handle is live.
+        let encoder = unsafe { borrow::<SparkEncoder>(encoder) };
+        let rows = BufferReader::read(env, &buffers, &DataType::Struct(encoder.columns().clone()), count)?;
+        Ok(spark::exported(&spark::narrowed(encoder.encode(rows.as_struct()).map_err(Failure::other)?)))
+    }
+
+    fn freeArray(_, array: i64) -> () {
+        // SAFETY: the handle is live, and is not used again.
+        drop(unsafe { Box::from_raw(array as *mut FFI_ArrowArray) });
+        Ok(())
     }
 }

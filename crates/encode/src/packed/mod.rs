@@ -13,7 +13,7 @@ use arrow_schema::{DataType, FieldRef, SchemaRef};
 use protolane_codegen::{FunctionId, Module, Program, Settings};
 use protolane_decode::HostRows;
 
-use crate::column::{AddressTable, Addresses, Run, write_rows};
+use crate::column::{AddressTable, Addresses, Run, Threads, write_rows};
 use crate::{EncodeError, Result};
 
 /// One array of the schema.
@@ -113,7 +113,7 @@ impl PackedRows {
         arrays::flatten(&StructArray::from(batch.clone()), &mut arrays);
         let table = AddressTable::new(&arrays.iter().collect::<Vec<_>>());
         let most_bytes = |rows: &Range<usize>| arrays::most_bytes(&self.root, &arrays, rows);
-        Ok(write_rows(batch.num_rows(), most_bytes, |rows, room| {
+        Ok(write_rows(batch.num_rows(), Threads::Pool, most_bytes, |rows, room| {
             let mut buffer = Box::new_uninit_slice(room);
             let start = buffer.as_mut_ptr() as u64;
             let mut bounds = Vec::with_capacity(rows.len() + 1);

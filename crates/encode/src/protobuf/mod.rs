@@ -6,6 +6,7 @@ mod bind;
 mod convert;
 mod generate;
 mod json;
+mod spark;
 mod text;
 
 use std::collections::HashMap;
@@ -16,8 +17,9 @@ use arrow_array::{LargeBinaryArray, RecordBatch, StructArray};
 use bind::{Binder, Bound};
 use protolane_codegen::{FunctionId, Program, Settings};
 use protolane_plan::{Kind, Plan};
+pub use spark::SparkEncoder;
 
-use crate::column::{AddressTable, Run, write_rows};
+use crate::column::{AddressTable, Run, Threads, write_rows};
 use crate::{EncodeError, Result};
 
 /// How a column is written. The code depends on nothing else.
@@ -90,30 +92,7 @@ impl Encoder {
         let binder = Binder { plan: &self.plan, ignores_extra_columns: self.ignores_extra_columns, is_text };
         let (members, bound) = binder.rows(&StructArray::from(batch.clone()))?;
         let code = self.program(members)?;
-        let mut arrays = Vec::new();
-        for column in &bound {
-            column.flatten(&mut arrays);
-        }
-        let table = AddressTable::new(&arrays);
-        let most_bytes = |rows: &Range<usize>| {
-            generate::OVERHANG + bound.iter().map(|column| column.most_bytes(rows)).sum::<usize>()
-        };
-        let messages = write_rows(batch.num_rows(), most_bytes, |rows, room| {
-            let (program, entry) = &*code;
-            let mut buffer = Box::new_uninit_slice(room);
-            let start = buffer.as_mut_ptr() as u64;
-            let mut bounds = Vec::with_capacity(rows.len() + 1);
-            bounds.push(room);
-            let mut end = start + room as u64;
-            for row in rows.rev() {
-                // SAFETY: the code was made for these members, whose arrays have the row. `most_bytes` bounds what it writes.
-                end = unsafe { program.call(*entry, [table.columns.as_ptr() as u64, row as u64, end, 0]) };
-                bounds.push((end - start) as usize);
-            }
-            bounds.reverse();
-            // SAFETY: each call wrote all bytes from the end that it was given down to the one that it returned.
-            unsafe { Run::new(buffer, bounds) }
-        });
+        let messages = write_messages(&code, &bound, batch.num_rows(), Threads::Pool);
         let too_long = messages.offsets().lengths().position(|length| length > i32::MAX as usize);
         match too_long {
             Some(row) => {
@@ -122,6 +101,33 @@ impl Encoder {
             None => Ok(messages),
         }
     }
+}
+
+/// `code` was made for the members that `bound` has the arrays of, and each of those has `count` values.
+fn write_messages(code: &Code, bound: &[Bound], count: usize, threads: Threads) -> LargeBinaryArray {
+    let mut arrays = Vec::new();
+    for column in bound {
+        column.flatten(&mut arrays);
+    }
+    let table = AddressTable::new(&arrays);
+    let most_bytes =
+        |rows: &Range<usize>| generate::OVERHANG + bound.iter().map(|column| column.most_bytes(rows)).sum::<usize>();
+    write_rows(count, threads, most_bytes, |rows, room| {
+        let (program, entry) = &**code;
+        let mut buffer = Box::new_uninit_slice(room);
+        let start = buffer.as_mut_ptr() as u64;
+        let mut bounds = Vec::with_capacity(rows.len() + 1);
+        bounds.push(room);
+        let mut end = start + room as u64;
+        for row in rows.rev() {
+            // SAFETY: the code was made for these members, whose arrays have the row. `most_bytes` bounds what it writes.
+            end = unsafe { program.call(*entry, [table.columns.as_ptr() as u64, row as u64, end, 0]) };
+            bounds.push((end - start) as usize);
+        }
+        bounds.reverse();
+        // SAFETY: each call wrote all bytes from the end that it was given down to the one that it returned.
+        unsafe { Run::new(buffer, bounds) }
+    })
 }
 
 impl Bound {

@@ -1,10 +1,12 @@
 package dev.protolane;
 
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.Supplier;
+import java.util.stream.Collectors;
 import java.util.stream.LongStream;
 import org.apache.arrow.c.ArrowSchema;
 import org.apache.arrow.c.Data;
@@ -28,7 +30,7 @@ public final class Decoder implements AutoCloseable {
     PERMISSIVE
   }
 
-  private final Handle handle;
+  final Handle handle;
   private final GpuBudget budget;
   private volatile Field field;
 
@@ -76,10 +78,11 @@ public final class Decoder implements AutoCloseable {
     Field own = field(allocator);
     long[] batches =
         withinBudget(() -> handle.use(decoder -> rows.handle.use(column -> Native.decodeColumn(decoder, column))));
-    return LongStream.of(batches).mapToObj(batch -> new DeviceColumn(batch, own)).toList();
+    return Collections.unmodifiableList(
+        LongStream.of(batches).mapToObj(batch -> new DeviceColumn(batch, own)).collect(Collectors.toList()));
   }
 
-  private <T> T withinBudget(Supplier<T> call) {
+  <T> T withinBudget(Supplier<T> call) {
     return budget == null ? call.get() : budget.withShare(call);
   }
 

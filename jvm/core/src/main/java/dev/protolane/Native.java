@@ -56,5 +56,20 @@ final class Native {
 
   static native void closeColumn(long column);
 
+  /** The descriptor set is null when a registry or a preset gives the types. */
   static native String convert(byte[] descriptorSet, String[] options, String[] inputs, String output);
+
+  static native String[] findInputs(String path, String[] excluded);
+
+  static native String sparkType(long decoder);
+
+  static native long sparkDecode(long decoder, byte[][] buffers, int count);
+
+  static native long openSparkEncoder(byte[] descriptorSet, String message, String sparkVersion, String rowType);
+
+  static native void closeSparkEncoder(long encoder);
+
+  static native long sparkEncode(long encoder, byte[][] buffers, int count);
+
+  static native void freeArray(long array);
 }

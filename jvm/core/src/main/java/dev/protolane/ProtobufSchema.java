@@ -6,11 +6,11 @@ import java.io.Serializable;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.Set;
 import java.util.stream.Stream;
 
 /** A message type and how it maps to columns. It is immutable, and checked when it is built or deserialized. */
@@ -27,20 +27,20 @@ public final class ProtobufSchema implements Serializable {
     this.origin = origin;
     this.descriptorSet = descriptorSet.clone();
     this.flags = flags.clone();
-    Native.close(open(Map.of("device", "cpu"), 0));
+    Native.close(open(Collections.singletonMap("device", "cpu"), 0));
   }
 
   /** Starts from a serialized {@code FileDescriptorSet}. */
   public static Builder fromDescriptorSet(byte[] descriptorSet) {
-    return new Builder(descriptorSet.clone(), List.of());
+    return new Builder(descriptorSet.clone(), Collections.emptyList());
   }
 
   /** Starts from a {@code .proto} file, whose imports lie beside it or under {@code includes}, or a descriptor set. */
   public static Builder fromFile(Path file, Path... includes) {
     String[] folders = Stream.of(includes).map(Path::toString).toArray(String[]::new);
-    List<String> origin = new ArrayList<>(List.of("schema", file.toString()));
+    List<String> origin = new ArrayList<>(Arrays.asList("schema", file.toString()));
     for (String folder : folders) {
-      origin.addAll(List.of("include", folder));
+      origin.addAll(Arrays.asList("include", folder));
     }
     return new Builder(Native.compile(file.toString(), folders), origin);
   }
@@ -74,11 +74,11 @@ public final class ProtobufSchema implements Serializable {
     // The stats are returned, and not written to a file.
     own.remove("stats");
     String[] paths = inputs.stream().map(Path::toString).toArray(String[]::new);
-    List<String> texts = new ArrayList<>(List.of(namesAndValues(own)));
+    List<String> texts = new ArrayList<>(Arrays.asList(namesAndValues(own)));
     if (!own.containsKey("schema")) {
       texts.addAll(origin);
     }
-    return Native.convert(descriptorSet, texts.toArray(String[]::new), paths, output);
+    return Native.convert(descriptorSet, texts.toArray(new String[0]), paths, output);
   }
 
   long open(Map<String, String> options, long gpuMemory) {
@@ -86,7 +86,7 @@ public final class ProtobufSchema implements Serializable {
   }
 
   /** This schema's options and then the given ones, each name followed by its value. */
-  private String[] namesAndValues(Map<String, String> more) {
+  String[] namesAndValues(Map<String, String> more) {
     List<String> texts = new ArrayList<>();
     for (String flag : flags) {
       int equals = flag.indexOf('=');
@@ -100,12 +100,12 @@ public final class ProtobufSchema implements Serializable {
       texts.add(option.getKey());
       texts.add(Objects.requireNonNull(option.getValue()));
     }
-    return texts.toArray(String[]::new);
+    return texts.toArray(new String[0]);
   }
 
   private Object readResolve() throws InvalidObjectException {
     try {
-      return new ProtobufSchema(descriptorSet, flags, List.of());
+      return new ProtobufSchema(descriptorSet, flags, Collections.emptyList());
     } catch (RuntimeException cause) {
       throw new InvalidObjectException("the schema is invalid: " + cause.getMessage());
     }
@@ -113,9 +113,11 @@ public final class ProtobufSchema implements Serializable {
 
   @Override
   public boolean equals(Object other) {
-    return other instanceof ProtobufSchema schema
-        && Arrays.equals(flags, schema.flags)
-        && Arrays.equals(descriptorSet, schema.descriptorSet);
+    if (!(other instanceof ProtobufSchema)) {
+      return false;
+    }
+    ProtobufSchema schema = (ProtobufSchema) other;
+    return Arrays.equals(flags, schema.flags) && Arrays.equals(descriptorSet, schema.descriptorSet);
   }
 
   @Override
@@ -130,9 +132,9 @@ public final class ProtobufSchema implements Serializable {
 
   /** Chooses the message and its columns. */
   public static final class Builder {
-    private static final Set<String> MAPPING =
-        Set.of("envelope", "enums", "defaults", "maps", "time-unit", "max-recursion", "any", "dialect",
-          "spark-version", "confluent-indexes");
+    private static final List<String> MAPPING =
+        Arrays.asList("any", "confluent-indexes", "defaults", "dialect", "enums", "envelope", "maps", "max-recursion",
+          "spark-version", "time-unit");
 
     private final byte[] descriptorSet;
     private final List<String> flags = new ArrayList<>();
@@ -158,7 +160,7 @@ public final class ProtobufSchema implements Serializable {
     /** One of the command's flags for columns, without its dashes, such as {@code enums} or {@code dialect}. */
     public Builder option(String name, String value) {
       if (!MAPPING.contains(name)) {
-        throw new IllegalArgumentException(name + " is not one of " + MAPPING.stream().sorted().toList());
+        throw new IllegalArgumentException(name + " is not one of " + MAPPING);
       }
       flags.add("--" + name + "=" + value);
       return this;
@@ -175,7 +177,7 @@ public final class ProtobufSchema implements Serializable {
 
     /** The schema, or an {@link IllegalArgumentException} that says what is wrong. */
     public ProtobufSchema build() {
-      return new ProtobufSchema(descriptorSet, flags.toArray(String[]::new), origin);
+      return new ProtobufSchema(descriptorSet, flags.toArray(new String[0]), origin);
     }
   }
 }

@@ -1,7 +1,8 @@
 package dev.protolane.spark
 
-import dev.protolane.{Decoder, ProtobufSchema}
-import org.apache.arrow.vector.VarBinaryVector
+import scala.collection.mutable
+
+import dev.protolane.{Decoder, ProtobufSchema, SparkBridge}
 import org.apache.spark.TaskContext
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
@@ -9,11 +10,8 @@ import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeSet, SortO
 import org.apache.spark.sql.catalyst.plans.physical.Partitioning
 import org.apache.spark.sql.execution.{SparkPlan, UnaryExecNode}
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
-import org.apache.spark.sql.execution.vectorized.WritableColumnVector
-import org.apache.spark.sql.protolane.Internals
-import org.apache.spark.sql.vectorized.{ArrowColumnVector, ColumnVector, ColumnarBatch}
-import org.apache.spark.unsafe.Platform
-import org.apache.spark.unsafe.types.UTF8String
+import org.apache.spark.sql.types.BinaryType
+import org.apache.spark.sql.vectorized.ColumnarBatch
 
 /** Decodes a column of each batch. Spark puts the changes between rows and batches around it. */
 private final case class ProtolaneDecodeExec(message: ProtobufSchema, input: Attribute, decoded: Attribute,
@@ -32,60 +30,27 @@ private final case class ProtolaneDecodeExec(message: ProtobufSchema, input: Att
     throw new IllegalStateException(s"$nodeName gives only batches")
 
   override protected def doExecuteColumnar(): RDD[ColumnarBatch] = {
-    val (own, place, devices) = (message, child.output.indexWhere(_.exprId == input.exprId), Devices(conf))
+    val (schema, rowType, devices) = (message, decoded.dataType, Devices(conf))
+    val place = child.output.indexWhere(_.exprId == input.exprId)
     val (rows, time) = (metrics("numOutputRows"), metrics("decodeTime"))
     child.executeColumnar().mapPartitions { batches =>
-      val task = new BatchDecoder(devices.decoder(own))
-      TaskContext.get().addTaskCompletionListener[Unit](_ => task.close())
+      val (messages, results) = (ColumnWriter(BinaryType), new NativeResults(rowType))
+      val decoders = mutable.Map.empty[String, Decoder]
+      TaskContext.get().addTaskCompletionListener[Unit](_ => results.close())
       batches.map { batch =>
         val started = System.nanoTime()
-        val columns = Array.tabulate(batch.numCols)(batch.column) :+ task.decode(batch.column(place), batch.numRows)
+        messages.clear()
+        messages.appendColumn(batch.column(place), batch.numRows)
+        val structs = results.next(devices.run { device =>
+          val decoder = decoders.getOrElseUpdate(device, devices.decoder(schema, device))
+          SparkBridge.decode(decoder, messages.buffers, batch.numRows)
+        })
         rows += batch.numRows.toLong
         time += System.nanoTime() - started
-        new ColumnarBatch(columns, batch.numRows)
+        new ColumnarBatch(Array.tabulate(batch.numCols)(batch.column) :+ structs, batch.numRows)
       }
     }
   }
 
   override protected def withNewChildInternal(newChild: SparkPlan): SparkPlan = copy(child = newChild)
-}
-
-/** One task's vectors. A result lasts until the next is asked for, as Spark's own batches do. */
-private final class BatchDecoder(decoder: Decoder) extends AutoCloseable {
-  private val allocator = Internals.newAllocator("protolane")
-  private val rows = new VarBinaryVector("rows", allocator)
-  private var last = Option.empty[ColumnVector]
-
-  def decode(column: ColumnVector, count: Int): ColumnVector = {
-    last.foreach(_.close())
-    last = None
-    rows.reset()
-    var row = 0
-    while (row < count) {
-      if (!column.isNullAt(row)) append(row, bytesAt(column, row))
-      row += 1
-    }
-    rows.setValueCount(count)
-    last = Some(new ArrowColumnVector(decoder.decode(rows, allocator)))
-    last.get
-  }
-
-  /** Spark's own vectors lend their bytes as a string, and copy them as a binary value. */
-  private def bytesAt(column: ColumnVector, row: Int): UTF8String = column match {
-    case own: WritableColumnVector => own.getUTF8String(row)
-    case other => UTF8String.fromBytes(other.getBinary(row))
-  }
-
-  private def append(row: Int, bytes: UTF8String): Unit = {
-    rows.setValueLengthSafe(row, bytes.numBytes)
-    rows.setIndexDefined(row)
-    val place = rows.getDataBufferAddress + rows.getStartOffset(row)
-    Platform.copyMemory(bytes.getBaseObject, bytes.getBaseOffset, null, place, bytes.numBytes.toLong)
-  }
-
-  override def close(): Unit = {
-    last.foreach(_.close())
-    rows.close()
-    allocator.close()
-  }
 }

@@ -47,7 +47,7 @@ private object PruneFields extends Rule[LogicalPlan] {
     case struct: StructType if !paths.contains(Nil) =>
       StructType(struct.flatMap { field =>
         val below = paths.collect { case field.name :: rest => rest }
-        Option.when(below.nonEmpty)(field.copy(dataType = narrowed(field.dataType, below)))
+        if (below.isEmpty) None else Some(field.copy(dataType = narrowed(field.dataType, below)))
       })
     case _ => dataType
   }
@@ -63,7 +63,7 @@ private object PruneFields extends Rule[LogicalPlan] {
 
     /** The names that lead from the struct to `expression`, the last one first. */
     def pathOf(expression: Expression): Option[Path] = expression match {
-      case column: Attribute => Option.when(isStruct(column))(Nil)
+      case column: Attribute => if (isStruct(column)) Some(Nil) else None
       case Checked(struct, _, _) => pathOf(struct)
       case field: GetStructField => pathOf(field.child).map(field.childSchema(field.ordinal).name :: _)
       case _ => None
@@ -79,6 +79,7 @@ private object PruneFields extends Rule[LogicalPlan] {
       case _: Filter | _: Aggregate | _: Sort | _: Join | _: Generate | _: GlobalLimit | _: LocalLimit |
           _: RepartitionOperation | _: EventTimeWatermark | _: ProtolaneDecode =>
         node.expressions.foreach(read)
+      case encode: ProtolaneEncode => read(encode.struct)
       case _ => escapes = true
     }
 

@@ -2,7 +2,8 @@ package dev.protolane.spark
 
 import java.nio.file.{Files, Path}
 
-import scala.jdk.CollectionConverters._
+import scala.collection.JavaConverters._
+import scala.util.Try
 
 import dev.protolane.ProtobufSchema
 import org.apache.hadoop.mapreduce.TaskAttemptContext
@@ -28,14 +29,22 @@ class FailingOnce(job: String, path: String, overwrites: Boolean) extends SQLHad
 }
 
 class ClusterTest {
-  @Test def aRetriedTaskNeitherLosesNorRepeatsRows(@TempDir folder: Path): Unit = {
+  @Test def tasksSurviveARetryAndAnUnusableGpu(@TempDir folder: Path): Unit = {
     Files.createDirectories(Path.of(sys.env("SPARK_HOME"), "jars"))
     val (input, output) = (Files.createDirectory(folder.resolve("in")), folder.resolve("out").toString)
     for (file <- 0 until 4) Files.write(input.resolve(s"$file.bin"),
       (0 until 30).flatMap(row => Seq(2, 8, 30 * file + row)).map(_.toByte).toArray)
+    // Each task is assigned a GPU that no machine has.
+    val discovery = Files.writeString(folder.resolve("gpus.sh"), "#!/bin/sh\necho '{\"name\": \"gpu\", \"addresses\": [\"61\"]}'")
+    assertTrue(discovery.toFile.setExecutable(true))
     val spark = Sessions.builder("local-cluster[2,1,1024]")
       .config("spark.executor.extraClassPath", sys.props("java.class.path"))
+      .config("spark.executor.extraJavaOptions", "-XX:TieredStopAtLevel=1")
       .config("spark.sql.files.maxPartitionBytes", "90")
+      .config("spark.worker.resource.gpu.amount", "1")
+      .config("spark.worker.resource.gpu.discoveryScript", discovery.toString)
+      .config("spark.executor.resource.gpu.amount", "1")
+      .config("spark.task.resource.gpu.amount", "1")
       .getOrCreate()
     try {
       val schema = ProtobufSchema.fromDescriptorSet(Sessions.kinds).message("M").build()
@@ -47,9 +56,11 @@ class ClusterTest {
       assertEquals(0 until 120, spark.read.parquet(output).collect().map(_.getInt(0)).sorted.toSeq)
       assertEquals(3, spark.sparkContext.getExecutorMemoryStatus.size, "the driver and two executors")
 
-      val decoded = spark.range(0, 10, 1, 2).selectExpr("unhex(concat('080', id)) as value")
+      def decoded = spark.range(0, 10, 1, 2).selectExpr("unhex(concat('080', id)) as value")
         .select(sum(from_protobuf(col("value"), "M", Sessions.kinds)("a")))
       assertEquals(45L, decoded.head().getLong(0))
+      val refusal = Sessions.withSetting(spark, "spark.protolane.device", "gpu")(Try(decoded.head()).failed.get)
+      assertTrue(refusal.getMessage.contains("ProtolaneException"), refusal.getMessage)
     } finally spark.stop()
   }
 }

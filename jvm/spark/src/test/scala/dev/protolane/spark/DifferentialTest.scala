@@ -1,74 +1,26 @@
 package dev.protolane.spark
 
+import java.io.ByteArrayOutputStream
 import java.nio.file.{Files, Path}
-import java.util.HexFormat
 
-import scala.jdk.CollectionConverters._
-import scala.util.Try
+import scala.collection.JavaConverters._
 
 import com.fasterxml.jackson.databind.ObjectMapper
-import org.apache.spark.SparkThrowable
-import org.apache.spark.sql.{Column, DataFrame}
-import org.apache.spark.sql.catalyst.expressions.{UnsafeProjection, UnsafeRow}
-import org.apache.spark.sql.execution.SQLExecution
-import org.apache.spark.sql.execution.streaming.runtime.StreamingQueryWrapper
+import org.apache.spark.sql.DataFrame
 import org.apache.spark.sql.functions._
 import org.apache.spark.sql.protobuf.functions.from_protobuf
-import org.junit.jupiter.api.{AfterAll, Test, TestInstance}
 import org.junit.jupiter.api.Assertions._
+import org.junit.jupiter.api.Test
 import org.junit.jupiter.api.condition.EnabledIfEnvironmentVariable
 import org.junit.jupiter.api.io.TempDir
 
-/** Runs each query with the extension and with stock Spark, in one session. */
-@TestInstance(TestInstance.Lifecycle.PER_CLASS)
-class DifferentialTest {
-  private val spark = Sessions.builder("local[2]").getOrCreate()
+/** `from_protobuf`, against that of the Spark release on the class path. */
+class DifferentialTest extends Comparison("ProtolaneDecode") {
   import spark.implicits._
 
-  private val Permissive = Map("mode" -> "PERMISSIVE")
-
-  @AfterAll def stop(): Unit = spark.stop()
-
-  /** An RDD keeps Spark from evaluating the query while it optimizes. */
-  private def table(rows: Seq[Array[Byte]]): DataFrame =
-    spark.sparkContext.parallelize(rows.zipWithIndex, 2).toDF("value", "n")
-
-  private def hex(rows: String*): DataFrame = table(rows.map(row => HexFormat.of.parseHex(row.replace(" ", ""))))
-
-  private def decode(options: Map[String, String] = Permissive, message: String = "M",
-      input: Column = $"value"): Column =
-    from_protobuf(input, message, Sessions.kinds, options.asJava)
-
-  /** The types and the bytes of all rows, or the condition of the error. */
-  private def outcome(query: DataFrame): Either[String, (String, Seq[String])] = {
-    val schema = query.schema
-    val rows = Try(SQLExecution.withSQLConfPropagated(query.queryExecution.sparkSession)(
-      query.queryExecution.toRdd.mapPartitions { rows =>
-      val project = UnsafeProjection.create(schema)
-      rows.map(row => HexFormat.of.formatHex(project(row).asInstanceOf[UnsafeRow].getBytes))
-    }.collect()))
-    rows.toEither.map(rows => (schema.json, rows.toSeq.sorted)).left.map { failure =>
-      Iterator.iterate(failure)(_.getCause).takeWhile(_ != null).collectFirst {
-        case own: SparkThrowable if own.getCondition != null => own.getCondition
-      }.getOrElse(throw failure)
-    }
-  }
-
-  /** Gives the plan, and the error if there is one. */
-  private def compare(query: => DataFrame, isNative: Boolean = true): (String, Option[String]) = {
-    val (ours, expected) = (query, Sessions.stock(spark)(outcome(query)))
-    val (plan, found) = (ours.queryExecution.executedPlan.toString, outcome(ours))
-    assertEquals(isNative, plan.contains("ProtolaneDecode"), plan)
-    assertEquals(!isNative,
-      ours.queryExecution.optimizedPlan.exists(_.expressions.exists(_.exists(ProtobufCall.isStock))))
-    assertEquals(expected.map(_._1), found.map(_._1))
-    for (theirs <- expected; own <- found) assertEquals((Nil, Nil),
-      (theirs._2.diff(own._2).take(1), own._2.diff(theirs._2).take(1)))
-    (plan, found.left.toOption)
-  }
-
-  private val Switches = Seq("emit.default.values", "enums.as.ints", "upcast.unsigned.ints",
-    "unwrap.primitive.wrapper.types", "convert.any.fields.to.json", "retain.empty.message.types")
+  private val LaterSwitches = Seq("upcast.unsigned.ints", "unwrap.primitive.wrapper.types", "retain.empty.message.types")
+  private val Switches = Seq("emit.default.values", "enums.as.ints", "convert.any.fields.to.json") ++
+    LaterSwitches.filter(_ => Sessions.isAtLeast("4.0"))
 
   @Test def everyOptionOnRandomAndDamagedRows(): Unit = {
     val all = Switches.map(_ -> "true").toMap
@@ -79,8 +31,8 @@ class DifferentialTest {
     val rows = table(new RandomRows(99).rows(1500))
     assertTrue((100 to 1200).contains(rows.where(decode().isNull).count().toInt), "too few rows are good, or bad")
     compare(rows.select($"n", decode(Permissive + ("RECURSIVE.fields.max.depth" -> "3"), "Tree")))
-    Sessions.withSetting(spark, "spark.sql.function.protobufExtensions.enabled",
-      "true")(compare(rows.select($"n", decode())))
+    // Before Spark 4.2 this setting means nothing.
+    Sessions.withSetting(spark, Extensions, "true")(compare(rows.select($"n", decode())))
   }
 
   @Test def casesThatBrokeOtherTools(): Unit = {
@@ -118,8 +70,9 @@ class DifferentialTest {
     assertEquals(Set.empty[String], built(decoded.withColumn("a", $"m.a")))
     compare(decoded.select($"m").union(decoded.select($"m")).select($"m.a", $"m.s"))
     compare(decoded.as("l").join(decoded.as("r"), $"l.n" === $"r.n").select($"l.m.a", $"l.m.s", $"r.m.z", $"r.m.u"))
-    compare(rows.select(decode(Permissive + ("retain.empty.message.types" -> "true"))("empty")(
-      "__dummy_field_in_empty_struct")))
+    val retaining = decode(Permissive + ("retain.empty.message.types" -> "true"))
+    if (Sessions.isAtLeast("4.0")) compare(rows.select(retaining("empty")("__dummy_field_in_empty_struct")))
+    else compare(rows.select(retaining), isNative = false)
     // A fault in a field that is not read still makes the row bad.
     assertTrue(compare(hex("0801 4201ff").select(decode(Map.empty)("a")))._2.isDefined)
   }
@@ -129,7 +82,9 @@ class DifferentialTest {
     hex("0000000007 00 0805 4a020809").write.parquet(folder.resolve("in").toString)
     val rows = spark.read.parquet(folder.resolve("in").toString)
     rows.createOrReplaceTempView("kafka")
-    compare(spark.sql(s"select from_protobuf(substring(value, 7, length(value) - 6), 'M', '$set', map()) from kafka"))
+    if (Sessions.isAtLeast("4.0")) {
+      compare(spark.sql(s"select from_protobuf(substring(value, 7, length(value) - 6), 'M', '$set', map()) from kafka"))
+    }
     compare(rows.select(decode(input = decode(input = substring($"value", 7, 99))("b"))("a")))
     compare(hex("0a0161",
       "08").select(from_protobuf($"value", "org.sparkproject.spark_protobuf.protobuf.Api", Permissive.asJava)))
@@ -148,7 +103,9 @@ class DifferentialTest {
     val stream = spark.readStream.schema(rows.schema).parquet(folder.resolve("in").toString).select($"n", decode()("s"))
     val query = stream.writeStream.format("memory").queryName("streamed").start()
     query.processAllAvailable()
-    assertTrue(query.asInstanceOf[StreamingQueryWrapper].explainInternal(extended = false).contains("ProtolaneDecode"))
+    val plan = new ByteArrayOutputStream
+    Console.withOut(plan)(query.explain())
+    assertTrue(plan.toString.contains("ProtolaneDecode"))
     query.stop()
     assertEquals(Sessions.stock(spark)(rows.select($"n", decode()("s")).collect().toSet),
       spark.table("streamed").collect().toSet)
@@ -156,10 +113,7 @@ class DifferentialTest {
 
   @EnabledIfEnvironmentVariable(named = "PROTOLANE_CORPUS", matches = ".+")
   @Test def publicData(): Unit = {
-    val sets = Files.list(Path.of(sys.env("PROTOLANE_CORPUS"))).iterator.asScala.filter(set =>
-      set.resolve("records.bin").toFile.length > 0).toSeq
-    assertTrue(sets.nonEmpty)
-    for (set <- sets) {
+    for (set <- Sessions.corpus) {
       val message = new ObjectMapper().readTree(set.resolve("meta.json").toFile).get("message").asText
       val (records, random) = (Sessions.delimited(set.resolve("records.bin")), new RandomRows(3))
       val options = (Permissive + ("recursive.fields.max.depth" -> "2")).asJava
@@ -169,8 +123,37 @@ class DifferentialTest {
     }
   }
 
-  @Test def tasksFollowSparksGpuAssignment(): Unit = assertEquals(
-    Seq("gpu:3", "gpu:3", "cpu", "cpu", "gpu:0"),
-    Seq("auto" -> Some("3"), "gpu" -> Some("3"), "cpu" -> Some("3"), "auto" -> None,
-      "gpu" -> None).map((Devices.resolve _).tupled))
+  @Test def callsAboveAnAggregationStayWithSpark(): Unit = {
+    val rows = hex("0801", "0801", "0802")
+    compare(rows.groupBy($"value").count().select(decode()("a"), $"count"), isNative = false)
+    compare(rows.groupBy(decode()("a")).count())
+  }
+
+  @Test def wideStructsAreReadInPlace(): Unit = Sessions.withSetting(spark, "spark.sql.codegen.maxFields", "4") {
+    def inPlace(query: => DataFrame): Option[String] = {
+      val (plan, error) = compare(query)
+      assertTrue(plan.contains("ProtolaneRows"), plan)
+      error
+    }
+    val rows = table(new RandomRows(4).rows(1500))
+    val decoded = rows.select($"n", decode().as("m"))
+    assertEquals(None, inPlace(decoded.select("m.*")))
+    val leaves = Seq("a", "z", "f", "s", "legacy.id", "legacy.count", "chosen.id", "at", "many").map(name => col(s"m.$name"))
+    assertEquals(None, inPlace(decoded.groupBy($"n" % 7).agg(count($"m"), leaves.map(own => sum(hash(own))): _*)))
+    assertEquals(None, inPlace(decoded.agg(count($"m.u"), leaves.flatMap(own => Seq(count(own), sum(hash(own)))): _*)))
+    assertEquals(None, inPlace(decoded.where($"m.a" > 0 || hash($"m.many", $"m.legacy") > 0).select($"n")))
+    val strict = hex("0801", "08").select(decode(Map.empty).as("m"))
+    assertTrue(inPlace(strict.agg(count($"m.a"), count($"m.many"))).exists(_.contains("MALFORMED_PROTOBUF_MESSAGE")))
+    // Spark interprets these.
+    assertEquals(None, compare(decoded.select($"m", transform($"m.many", item => item("one"))))._2)
+    Sessions.withSetting(spark, "spark.sql.codegen.factoryMode", "NO_CODEGEN")(compare(decoded.select("m.*")))
+  }
+
+  @Test def editionsFollowJavasFeatures(): Unit = {
+    val rows = hex("0807", "1007", "1a01ff", "2201ff", "2a02 0807", "2a04 0801 0807", "2a03 1201ff", "2a04 1a020007",
+      "2a06 2204 0801 1007", "2a02 2807")
+    val call = from_protobuf($"value", "Edition", Sessions.descriptorSet("edition"), Permissive.asJava)
+    // Spark 3.5 reads an edition as proto2.
+    assertEquals(None, compare(rows.select($"n", call), isNative = Sessions.isAtLeast("4.0"))._2)
+  }
 }

@@ -8,6 +8,8 @@ private final class RandomRows(seed: Long) {
 
   private def pick[T](choices: T*): T = choices(random.nextInt(choices.size))
 
+  private def bytes(count: Int): Array[Byte] = Array.fill(count)(random.nextInt().toByte)
+
   private def varint(value: Long): Array[Byte] =
     if (value >>> 7 == 0) Array(value.toByte) else (value | 0x80).toByte +: varint(value >>> 7)
 
@@ -17,10 +19,10 @@ private final class RandomRows(seed: Long) {
     varint(field << 3 | 2) ++ varint(payload.length.toLong) ++ payload
 
   private def record(field: Int): Array[Byte] = field match {
-    case 6 => varint(6 << 3 | 5) ++ random.nextBytes(4)
-    case 7 => varint(7 << 3 | 1) ++ random.nextBytes(8)
+    case 6 => varint(6 << 3 | 5) ++ bytes(4)
+    case 7 => varint(7 << 3 | 1) ++ bytes(8)
     case 8 | 9 => delimited(field,
-      if (random.nextInt(20) == 0) random.nextBytes(3) else pick("", "a", "\u6771").getBytes("UTF-8"))
+      if (random.nextInt(20) == 0) bytes(3) else pick("", "a", "\u6771").getBytes("UTF-8"))
     case 10 => delimited(field, number ++ number)
     case 11 | 12 | 13 | 19 => delimited(field, legacy)
     case 14 => delimited(field, record(1) ++ delimited(2, legacy))
@@ -31,7 +33,7 @@ private final class RandomRows(seed: Long) {
   }
 
   private def legacy: Array[Byte] =
-    (Option.when(random.nextInt(30) > 0)(1) ++ Seq.fill(random.nextInt(4))(pick(2, 3, 4, 5, 8))).flatMap(record).toArray
+    (Seq(1).filter(_ => random.nextInt(30) > 0) ++ Seq.fill(random.nextInt(4))(pick(2, 3, 4, 5, 8))).flatMap(record).toArray
 
   def damaged(row: Array[Byte]): Array[Byte] = random.nextInt(8) match {
     case 0 => row.take(random.nextInt(row.length + 1))

@@ -3,7 +3,7 @@ package dev.protolane.spark
 import java.nio.ByteBuffer
 import java.nio.file.{Files, Path}
 
-import dev.protolane.ProtobufSchema
+import dev.protolane.SparkBridge
 import org.apache.spark.sql.SparkSession
 
 private object Sessions {
@@ -20,8 +20,21 @@ private object Sessions {
 
   def stock[T](spark: SparkSession)(body: => T): T = withSetting(spark, "spark.protolane.enabled", "false")(body)
 
-  lazy val kinds: Array[Byte] =
-    ProtobufSchema.fromFile(Path.of("src/test/resources/kinds.proto")).message("M").build().descriptorSet()
+  def isAtLeast(release: String): Boolean = SparkReleases.running >= release
+
+  def schemaFile(name: String): Path = Path.of(getClass.getResource(s"/$name.proto").toURI)
+
+  def descriptorSet(name: String): Array[Byte] = SparkBridge.compile(schemaFile(name).toString, Array.empty)
+
+  lazy val kinds: Array[Byte] = descriptorSet("kinds")
+
+  /** The folders of the public data sets that have records. */
+  def corpus: Seq[Path] = {
+    val all = Path.of(sys.env("PROTOLANE_CORPUS")).toFile.listFiles.toList.map(_.toPath)
+    val sets = all.filter(_.resolve("records.bin").toFile.length > 0)
+    require(sets.nonEmpty)
+    sets
+  }
 
   /** The rows of a file in which each follows its length. */
   def delimited(file: Path): Seq[Array[Byte]] = {
@@ -34,6 +47,6 @@ private object Sessions {
       val row = new Array[Byte](length())
       bytes.get(row)
       row
-    }.toSeq
+    }.toVector
   }
 }
