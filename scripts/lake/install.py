@@ -16,8 +16,14 @@ SOURCES = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PROTOLANE_SERVERS") or SOURCES.parents[1] / "target/servers").absolute()
 # The conda-forge package of each program.
 PACKAGES = {"minio": "minio-server", "kcat": "kafkacat"}
-# The profiles of pom.xml, and the Java files that go with each.
-JAVA_FILES = {"kafka": [], "catalog": ["CatalogServer.java"], "spark": [], "connect": ["ScalarsConverter.java"]}
+# The Maven profiles, and the Java files that go with each.
+JAVA_FILES = {
+    "kafka": [],
+    "catalog": ["CatalogServer.java"],
+    "spark": [],
+    "spark-connectors": [],
+    "connect": ["ScalarsConverter.java"],
+}
 PARTS = [*PACKAGES, *JAVA_FILES]
 
 
@@ -34,9 +40,13 @@ def program(part: str) -> str:
     return os.path.abspath(found)
 
 
+def pom(part: str) -> str:
+    return "spark-connectors.xml" if part == "spark-connectors" else "pom.xml"
+
+
 def jar_folder(part: str) -> Path:
     """The name changes with the sources, so that old jars are never taken for new ones."""
-    sources = b"".join((SOURCES / name).read_bytes() for name in ["pom.xml", *JAVA_FILES[part]])
+    sources = b"".join((SOURCES / name).read_bytes() for name in [pom(part), *JAVA_FILES[part]])
     return CACHE / f"{part}-{hashlib.sha256(sources).hexdigest()[:12]}"
 
 
@@ -66,7 +76,7 @@ def install(part: str) -> None:
     partial = CACHE / f"{part}.partial"
     shutil.rmtree(partial, ignore_errors=True)
     copying = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
-    run("mvn", "-B", "-q", "-f", SOURCES / "pom.xml", "-P", part, *copying)
+    run("mvn", "-B", "-q", "-f", SOURCES / pom(part), "-P", part, *copying)
     for name in JAVA_FILES[part]:
         run("javac", "-proc:none", "-cp", partial / "*", "-d", partial, SOURCES / name)
     partial.rename(folder)
