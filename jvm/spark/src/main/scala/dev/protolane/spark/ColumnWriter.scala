@@ -222,8 +222,8 @@ private final class Buffer(filler: Byte = 0) {
   private def grow(size: Long): Unit = {
     val most = Int.MaxValue - 16L
     if (size > most) {
-      throw new IllegalStateException("A column of one batch has 2 GiB. Lower spark.sql.parquet.columnarReaderBatchSize " +
-        "and spark.sql.inMemoryColumnarStorage.batchSize.")
+      throw new IllegalStateException("A column of one batch has 2 GiB. Lower " +
+        "spark.sql.parquet.columnarReaderBatchSize and spark.sql.inMemoryColumnarStorage.batchSize.")
     }
     val old = own.length
     own = Arrays.copyOf(own, math.min(math.max(size, 2L * old), most).toInt)

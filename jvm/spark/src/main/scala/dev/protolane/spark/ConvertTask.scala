@@ -51,7 +51,8 @@ private final class ConvertTask(
       val stats = new ObjectMapper().readTree(convert(if (inputs.isEmpty) List(copies.getPath) else inputs, written))
       val columns = columnsOf(written)
       target.getFileSystem(hadoop.value).moveFromLocalFile(new Path(written.toURI), target)
-      val salvaged = stats.get("broken_files").asScala.map(own => s"${own.get("file").asText}: ${own.get("cause").asText}")
+      val salvaged =
+        stats.get("broken_files").asScala.map(own => s"${own.get("file").asText}: ${own.get("cause").asText}")
       val warnings = stats.get("warnings").asScala.map(_.asText) ++ salvaged
       Converted(committer.commitTask(attempt), stats.get("rows").asLong, stats.get("bad_rows").asLong, warnings.toList,
         columns)
@@ -63,8 +64,10 @@ private final class ConvertTask(
   }
 
   private def convert(inputs: Seq[String], output: File): String = {
-    def on(device: String) = SparkBridge.convert(descriptorSet.orNull, flags.withDefault("device", device).namesAndValues,
-      inputs.toArray, output.getPath)
+    def on(device: String) = {
+      val options = flags.withDefault("device", device).namesAndValues
+      SparkBridge.convert(descriptorSet.orNull, options, inputs.toArray, output.getPath)
+    }
     flags.values("device").headOption.fold(devices.run(on))(on)
   }
 
@@ -73,11 +76,12 @@ private final class ConvertTask(
     val columns = try reader.getFileMetaData.getSchema.getColumns.asScala.toList finally reader.close()
     columns.map { column =>
       val leaf = column.getPrimitiveType
-      s"${column.getPath.mkString(".")}: ${Option[AnyRef](leaf.getLogicalTypeAnnotation).getOrElse(leaf.getPrimitiveTypeName)}"
+      val leafType = Option[AnyRef](leaf.getLogicalTypeAnnotation).getOrElse(leaf.getPrimitiveTypeName)
+      s"${column.getPath.mkString(".")}: $leafType"
     }
   }
 
-  /** The file itself if it is local. Otherwise a copy at the same path under `folder`, so with the same `key=value`s. */
+  /** The file itself if it is local. Otherwise a copy under `folder`, in the same `key=value` folders. */
   private def local(file: InputFile, folder: File): String = if (file.isLocal) file.path else {
     val remote = new Path(file.path)
     val copy = new File(folder, remote.toUri.getPath)

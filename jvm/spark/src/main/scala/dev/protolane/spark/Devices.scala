@@ -11,7 +11,8 @@ import org.slf4j.LoggerFactory
 /** Where tasks decode. It is made on the driver, and used in a task. */
 private final case class Devices(choice: String, gpuBytes: Long) {
   /** Runs `work` on the task's device. */
-  def run[T](work: String => T): T = runOn(TaskContext.get().resources().get("gpu").flatMap(_.addresses.headOption))(work)
+  def run[T](work: String => T): T =
+    runOn(TaskContext.get().resources().get("gpu").flatMap(_.addresses.headOption))(work)
 
   /** Under `auto`, what fails on the assigned GPU is done again on the CPU. */
   def runOn[T](assigned: Option[String])(work: String => T): T = (choice, assigned.map("gpu:" + _)) match {
@@ -47,6 +48,7 @@ private object Devices {
     JavaUtils.byteStringAsBytes(conf.getConfString("spark.protolane.gpu.memory", "4g")))
 
   private def giveUp(gpu: String, cause: Throwable): Unit = if (unusable.putIfAbsent(gpu, ()).isEmpty) {
-    LoggerFactory.getLogger(classOf[Devices]).warn(s"This executor decodes on the CPU in place of $gpu: ${cause.getMessage}")
+    LoggerFactory.getLogger(classOf[Devices])
+      .warn(s"This executor decodes on the CPU in place of $gpu: ${cause.getMessage}")
   }
 }

@@ -83,7 +83,8 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
     case _ => isSame(stock)(expression) || expression.children.exists(takesGroups(node, stock))
   }
 
-  private def isSame(stock: Expression)(other: Expression): Boolean = Calls.isStock(other) && other.semanticEquals(stock)
+  private def isSame(stock: Expression)(other: Expression): Boolean =
+    Calls.isStock(other) && other.semanticEquals(stock)
 
   private def needed(node: LogicalPlan): Attribute => Boolean = (node.references ++ node.outputSet).contains(_)
 

@@ -26,7 +26,8 @@ private sealed class NativeVector(array: Long, valueType: DataType) extends Colu
   private[this] val values = buffer(array, 1)
   private[this] val bytes = buffer(array, 2)
   private[this] val children: Array[NativeVector] = valueType match {
-    case struct: StructType => Array.tabulate(struct.length)(at => new NativeVector(child(array, at), struct(at).dataType))
+    case struct: StructType =>
+      Array.tabulate(struct.length)(at => new NativeVector(child(array, at), struct(at).dataType))
     case ArrayType(item, _) => Array(new NativeVector(child(array, 0), item))
     case MapType(key, value, _) =>
       val entries = child(array, 0)
@@ -38,7 +39,8 @@ private sealed class NativeVector(array: Long, valueType: DataType) extends Colu
   def field(ordinal: Int): NativeVector =
     if (hasNull) new FieldVector(child(array, ordinal), children(ordinal).dataType, this) else children(ordinal)
 
-  private def bit(bitmap: Long, at: Long): Boolean = (Platform.getByte(null, bitmap + (at >>> 3)) >> (at & 7).toInt & 1) != 0
+  private def bit(bitmap: Long, at: Long): Boolean =
+    (Platform.getByte(null, bitmap + (at >>> 3)) >> (at & 7).toInt & 1) != 0
 
   override def hasNull: Boolean = validity != 0
   override def numNulls: Int = (0 until length).count(isNullAt)
@@ -99,7 +101,7 @@ private object NativeVector {
   private final val Buffers = 40
   private final val Children = 48
 
-  /** Spark 3.5 does so in a columnar row, when it interprets what it could not compile. An error is better than a zero. */
+  /** Spark 3.5 does so when it interprets what it could not compile. An error is then better than a zero. */
   private val SparkOverlooksNulls = {
     val struct = new OnHeapColumnVector(1, new StructType().add("field", IntegerType))
     struct.getChild(0).putNull(0)

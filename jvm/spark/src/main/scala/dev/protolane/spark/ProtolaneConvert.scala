@@ -4,6 +4,7 @@ import java.io.File
 import java.util.UUID
 
 import scala.collection.JavaConverters._
+import scala.util.Try
 
 import dev.protolane.{ProtobufSchema, SparkBridge}
 import org.apache.hadoop.fs.{FileAlreadyExistsException, Path}
@@ -61,7 +62,8 @@ object ProtolaneConvert {
     run(spark, input, output, types, all.without("schema").without("include"))
   }
 
-  private def run(spark: SparkSession, input: String, output: String, types: Option[Array[Byte]], flags: Flags): Long = {
+  private def run(spark: SparkSession, input: String, output: String, types: Option[Array[Byte]],
+      flags: Flags): Long = {
     for ((name, reason) <- Refused) require(!flags.has(name), s"$name is refused: $reason")
     val (conf, context) = (spark.sessionState.conf, spark.sparkContext)
     val job = Job.getInstance(spark.sessionState.newHadoopConf())
@@ -77,8 +79,8 @@ object ProtolaneConvert {
     val groups = InputFiles.group(files, JavaUtils.byteStringAsBytes(spark.conf.get(TaskBytes)))
     val committer = FileCommitProtocol.instantiate(conf.getConf(SQLConf.FILE_COMMIT_PROTOCOL_CLASS),
       UUID.randomUUID.toString, output)
-    val taskFlags =
-      flags.without("exclude-files").without("stats").withDefault("threads", context.getConf.get("spark.task.cpus", "1"))
+    val cores = context.getConf.get("spark.task.cpus", "1")
+    val taskFlags = flags.without("exclude-files").without("stats").withDefault("threads", cores)
     committer.setupJob(job)
     val task =
       new ConvertTask(types, taskFlags, Devices(conf), committer, new SerializableConfiguration(job.getConfiguration))
@@ -92,7 +94,7 @@ object ProtolaneConvert {
       case failure: Throwable =>
         committer.abortJob(job)
         // Aborting leaves the empty folder, which would refuse the next run.
-        target.getFileSystem(job.getConfiguration).delete(target, true)
+        Try(target.getFileSystem(job.getConfiguration).delete(target, false))
         throw failure
     }
   }
@@ -106,8 +108,8 @@ object ProtolaneConvert {
     for (other <- results.find(_.columns != results.head.columns)) {
       val (one, two) = (results.head.columns, other.columns)
       val example = (one.diff(two) ++ two.diff(one)).headOption.fold("")(column => s", such as `$column`")
-      throw new IllegalStateException(s"The tasks' inputs gave different columns$example. Name the keys of each pivot, " +
-        s"give a schema or a subject with a registry, or raise $TaskBytes so that one task reads all files.")
+      throw new IllegalStateException(s"The tasks' inputs gave different columns$example. Name the keys of each " +
+        s"pivot, give a schema or a subject with a registry, or raise $TaskBytes so that one task reads all files.")
     }
   }
 }

@@ -26,7 +26,8 @@ private final case class ProtolaneEncodeExec(call: EncodeCall, struct: Expressio
     "encodeTime" -> SQLMetrics.createNanoTimingMetric(sparkContext, "encode time"))
 
   override protected def doExecuteColumnar(): RDD[ColumnarBatch] = {
-    val (newTask, places) = (taskFactory, kept.map(column => child.output.indexWhere(_.exprId == column.exprId)).toArray)
+    val newTask = taskFactory
+    val places = kept.map(column => child.output.indexWhere(_.exprId == column.exprId)).toArray
     child.executeColumnar().mapPartitions { batches =>
       val task = newTask()
       batches.map { batch =>

@@ -32,7 +32,8 @@ private object ReadInPlace extends ColumnarRule {
       !plan.expressions.exists(_.exists(own => own.isInstanceOf[CodegenFallback] && own.children.nonEmpty))
 
   private def inPlace(plan: SparkPlan): Option[SparkPlan] = plan match {
-    case ColumnarToRowExec(decode: ProtolaneDecodeExec) if isWide(decode) => Some(ProtolaneRowsExec(decode.output, decode))
+    case ColumnarToRowExec(decode: ProtolaneDecodeExec) if isWide(decode) =>
+      Some(ProtolaneRowsExec(decode.output, decode))
     case ProjectExec(columns, ColumnarToRowExec(decode: ProtolaneDecodeExec))
         if isWide(decode) && columns.forall(isColumnOf(decode)) =>
       Some(ProtolaneRowsExec(columns, decode))
@@ -76,7 +77,8 @@ private final case class ProtolaneRowsExec(columns: Seq[NamedExpression], child:
 
 private object ProtolaneRowsExec {
   /** A bad row fails when it is asked for, as in the projection that this stands for. */
-  private def rows(batch: ColumnarBatch, columns: Array[Expression], check: Option[Expression]): Iterator[InternalRow] = {
+  private def rows(batch: ColumnarBatch, columns: Array[Expression],
+      check: Option[Expression]): Iterator[InternalRow] = {
     val projected = new ColumnarBatch(columns.map(vector(batch, _)), batch.numRows)
     check match {
       case Some(Checked(struct, input, stock)) if vector(batch, struct).hasNull =>

@@ -2,7 +2,7 @@ package dev.protolane.spark
 
 import scala.collection.mutable
 
-/** What a JVM's tasks share, with its generated code. One that is forgotten is freed when its last task lets go of it. */
+/** What a JVM's tasks share. One that is forgotten is freed when its last task lets go of it. */
 private final class Recent[K, V] {
   private val Most = 32
   private val values = mutable.LinkedHashMap.empty[K, V]

@@ -20,7 +20,8 @@ private object SparkReleases {
     try known.load(stored) finally stored.close()
     val knownSpark = known.getProperty("spark")
     val knownScala = known.getProperty("scala")
-    if (!(", " + knownSpark + ",").contains(", " + minorOf(sparkVersion) + ",") || knownScala != minorOf(scalaVersion)) {
+    val isKnown = (", " + knownSpark + ",").contains(", " + minorOf(sparkVersion) + ",")
+    if (!isKnown || knownScala != minorOf(scalaVersion)) {
       Some("this protolane jar is for Spark " + knownSpark + " with Scala " + knownScala + ", and this is Spark " +
         sparkVersion + " with Scala " + scalaVersion)
     } else if (sparkVersion.matches("3\\.5\\.0(\\D.*)?")) {

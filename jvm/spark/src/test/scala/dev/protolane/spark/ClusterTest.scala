@@ -35,7 +35,8 @@ class ClusterTest {
     for (file <- 0 until 4) Files.write(input.resolve(s"$file.bin"),
       (0 until 30).flatMap(row => Seq(2, 8, 30 * file + row)).map(_.toByte).toArray)
     // Each task is assigned a GPU that no machine has.
-    val discovery = Files.writeString(folder.resolve("gpus.sh"), "#!/bin/sh\necho '{\"name\": \"gpu\", \"addresses\": [\"61\"]}'")
+    val gpus = """{"name": "gpu", "addresses": ["61"]}"""
+    val discovery = Files.writeString(folder.resolve("gpus.sh"), s"#!/bin/sh\necho '$gpus'")
     assertTrue(discovery.toFile.setExecutable(true))
     val spark = Sessions.builder("local-cluster[2,1,1024]")
       .config("spark.executor.extraClassPath", sys.props("java.class.path"))

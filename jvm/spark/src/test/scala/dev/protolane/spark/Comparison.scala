@@ -51,8 +51,11 @@ abstract class Comparison(node: String) {
   }
 
   /** Gives the plan, and the error if there is one. */
-  protected def compare(query: => DataFrame, isNative: Boolean = true): (String, Option[String]) = {
-    val (ours, expected) = (query, Sessions.stock(spark)(outcome(query)))
+  protected def compare(query: => DataFrame, isNative: Boolean = true): (String, Option[String]) =
+    compareWith(query, query, isNative)
+
+  protected def compareWith(ours: DataFrame, stock: => DataFrame, isNative: Boolean): (String, Option[String]) = {
+    val expected = Sessions.stock(spark)(outcome(stock))
     val found = outcome(ours)
     val plan = ours.queryExecution.executedPlan.toString
     assertEquals(isNative, plan.contains(node), plan)

@@ -20,7 +20,8 @@ class DistantFileSystem extends RawLocalFileSystem {
 /** Each file here is a task of its own. */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 class ConvertTest {
-  private val spark = Sessions.builder("local[2]").config("spark.hadoop.fs.distant.impl", classOf[DistantFileSystem].getName)
+  private val spark = Sessions.builder("local[2]")
+    .config("spark.hadoop.fs.distant.impl", classOf[DistantFileSystem].getName)
     .getOrCreate()
   private val Kinds = Seq(s"schema=${Sessions.schemaFile("kinds")}", "message=M")
 

@@ -18,7 +18,8 @@ import org.junit.jupiter.api.io.TempDir
 class DifferentialTest extends Comparison("ProtolaneDecode") {
   import spark.implicits._
 
-  private val LaterSwitches = Seq("upcast.unsigned.ints", "unwrap.primitive.wrapper.types", "retain.empty.message.types")
+  private val LaterSwitches =
+    Seq("upcast.unsigned.ints", "unwrap.primitive.wrapper.types", "retain.empty.message.types")
   private val Switches = Seq("emit.default.values", "enums.as.ints", "convert.any.fields.to.json") ++
     LaterSwitches.filter(_ => Sessions.isAtLeast("4.0"))
 
@@ -138,9 +139,11 @@ class DifferentialTest extends Comparison("ProtolaneDecode") {
     val rows = table(new RandomRows(4).rows(1500))
     val decoded = rows.select($"n", decode().as("m"))
     assertEquals(None, inPlace(decoded.select("m.*")))
-    val leaves = Seq("a", "z", "f", "s", "legacy.id", "legacy.count", "chosen.id", "at", "many").map(name => col(s"m.$name"))
+    val leaves =
+      Seq("a", "z", "f", "s", "legacy.id", "legacy.count", "chosen.id", "at", "many").map(name => col(s"m.$name"))
     assertEquals(None, inPlace(decoded.groupBy($"n" % 7).agg(count($"m"), leaves.map(own => sum(hash(own))): _*)))
     assertEquals(None, inPlace(decoded.agg(count($"m.u"), leaves.flatMap(own => Seq(count(own), sum(hash(own)))): _*)))
+    assertEquals(None, inPlace(decoded.groupBy($"m.e").agg(count($"m.legacy"), count($"m.legacy.id"))))
     assertEquals(None, inPlace(decoded.where($"m.a" > 0 || hash($"m.many", $"m.legacy") > 0).select($"n")))
     val strict = hex("0801", "08").select(decode(Map.empty).as("m"))
     assertTrue(inPlace(strict.agg(count($"m.a"), count($"m.many"))).exists(_.contains("MALFORMED_PROTOBUF_MESSAGE")))

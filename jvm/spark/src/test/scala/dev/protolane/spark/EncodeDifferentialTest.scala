@@ -36,9 +36,10 @@ class EncodeDifferentialTest extends Comparison("ProtolaneEncode") {
 
   /** Compares a query that must succeed, and counts the rows that Spark's own code encoded in it. */
   private def unusualRows(query: => DataFrame): Long = {
-    var ours: DataFrame = null
-    assertEquals(None, compare { val own = query; if (ours == null) ours = own; own }._2)
-    ours.queryExecution.executedPlan.collect { case node: ProtolaneEncodeExec => node.metrics("numUnusualRows").value }.sum
+    val ours = query
+    assertEquals(None, compareWith(ours, query, isNative = true)._2)
+    val nodes = ours.queryExecution.executedPlan.collect { case node: ProtolaneEncodeExec => node }
+    nodes.map(_.metrics("numUnusualRows").value).sum
   }
 
   private def unusualRowsOf(rows: DataFrame): Long = unusualRows(rows.select($"n", write(fields(rows))))
@@ -98,7 +99,9 @@ class EncodeDifferentialTest extends Comparison("ProtolaneEncode") {
       "null, null, null, 0, map('a', cast(null as binary))")
     val path = folder.resolve("rows").toString
     rows.write.parquet(path)
-    Sessions.withSetting(spark, "spark.sql.inMemoryColumnarStorage.batchSize", "2")(assertEquals(5L, unusualRowsOf(rows)))
+    Sessions.withSetting(spark, "spark.sql.inMemoryColumnarStorage.batchSize", "2") {
+      assertEquals(5L, unusualRowsOf(rows))
+    }
     Sessions.withSetting(spark, "spark.sql.parquet.columnarReaderBatchSize", "2") {
       assertEquals(5L, unusualRowsOf(spark.read.parquet(path)))
     }

@@ -30,7 +30,8 @@ class QueryBenchmark {
         spark.read.parquet(stored).select(from_protobuf($"value", message, set).as("m"))
       }
       lazy val fields = decoded.select("m.*").schema.toList
-      def read(own: Seq[StructField]) = decoded.select(own.map(field => aggregate(col(s"m.${field.name}"), field.dataType)): _*)
+      def read(own: Seq[StructField]) =
+        decoded.select(own.map(field => aggregate(col(s"m.${field.name}"), field.dataType)): _*)
       compare(s"$name, all columns")(read(fields))
       compare(s"$name, three")(read(fields.filter(_.dataType.isInstanceOf[NumericType]).take(3)))
 

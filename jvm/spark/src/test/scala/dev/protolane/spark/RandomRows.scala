@@ -32,8 +32,10 @@ private final class RandomRows(seed: Long) {
     case _ => varint(field.toLong << 3) ++ number
   }
 
-  private def legacy: Array[Byte] =
-    (Seq(1).filter(_ => random.nextInt(30) > 0) ++ Seq.fill(random.nextInt(4))(pick(2, 3, 4, 5, 8))).flatMap(record).toArray
+  private def legacy: Array[Byte] = {
+    val required = if (random.nextInt(30) > 0) Seq(1) else Nil
+    (required ++ Seq.fill(random.nextInt(4))(pick(2, 3, 4, 5, 8))).flatMap(record).toArray
+  }
 
   def damaged(row: Array[Byte]): Array[Byte] = random.nextInt(8) match {
     case 0 => row.take(random.nextInt(row.length + 1))

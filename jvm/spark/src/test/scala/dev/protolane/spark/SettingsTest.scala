@@ -11,7 +11,9 @@ import org.junit.jupiter.api.Test
 class SettingsTest {
   @Test def onlyKnownReleasesAreServed(): Unit = {
     val scala = Properties.versionNumberString
-    for (known <- Seq(SPARK_VERSION, SPARK_VERSION + "-amzn-0")) assertEquals(None, SparkReleases.obstacle(known, scala))
+    for (known <- Seq(SPARK_VERSION, SPARK_VERSION + "-amzn-0")) {
+      assertEquals(None, SparkReleases.obstacle(known, scala))
+    }
     val otherLine = if (Sessions.isAtLeast("4.0")) "3.5.1" else "4.1.0"
     for (unknown <- Seq("3.4.4", "4.10.0", "5.0.0", "4", "", otherLine)) {
       assertTrue(SparkReleases.obstacle(unknown, scala).exists(_.contains(s"this is Spark $unknown ")), unknown)
