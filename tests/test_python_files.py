@@ -62,6 +62,23 @@ def test_batches_have_the_size_that_is_asked_for(size):
     assert pa.Table.from_batches(batches) == TABLE[:count]
 
 
+@pytest.mark.parametrize(
+    "index_type, last, sizes",
+    [(pa.int32(), "z", [150, 50]), (pa.int8(), "z", [100, 50, 50]), (pa.int32(), None, [100, 50, 50])],
+)
+def test_batches_across_dictionaries_lose_no_row(index_type, last, sizes):
+    expected = []
+    for name in "ab":
+        words = [*(f"{name}{at}" for at in range(99)), last]
+        table = pa.table({"k": pa.DictionaryArray.from_arrays(pa.array(range(100), index_type), words)})
+        with pa.ipc.new_file(f"{name}.arrow", table.schema) as writer:
+            writer.write_table(table)
+        expected += words
+    batches = list(protolane.scan(["a.arrow", "b.arrow"], batch_size=150))
+    assert [len(batch) for batch in batches] == sizes
+    assert [word for batch in batches for word in batch["k"].to_pylist()] == expected
+
+
 def test_the_rows_before_a_bad_one_come_first_in_batches_of_any_size():
     sizes = []
     with pytest.raises(protolane.DecodeError):
@@ -128,6 +145,14 @@ def test_outputs():
     with open("out.arrow", "wb") as file:
         protolane.convert("in.bin", file, "m.proto")
     assert pa.ipc.open_file("out.arrow").read_all()["a"].to_pylist() == [1]
+
+
+def test_the_name_of_an_output_is_not_given_another_format():
+    with gzip.open("rows.jsonl.gz", "wb") as file:
+        protolane.convert(records(["0801"]), file, "m.proto")
+    assert gzip.decompress(Path("rows.jsonl.gz").read_bytes()) == b'{"a":1,"s":""}\n'
+    with open("rows.csv", "wb") as file, pytest.raises(protolane.UsageError, match="rows.csv: .* not .csv"):
+        protolane.convert("in.bin", file, "m.proto")
 
 
 def test_a_failure_writes_rejects_and_no_output():

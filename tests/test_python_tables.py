@@ -58,6 +58,19 @@ def test_paths_through_structs():
     assert decoded.to_pydict() == {"m.id": [8, 9], "a": [7, None]}
 
 
+def test_commas_separate_the_names_to_keep():
+    table = {"v": [b""], "k": [1], "n": [2], "x,y": [3]}
+    decoded = protolane.Decoder("m.proto", select="a").decode(table, column="v", keep=["n, k", "x,y"])
+    assert decoded.to_pylist() == [{"n": 2, "k": 1, "x,y": 3, "a": 0}]
+
+
+def test_bad_rows_that_are_lists_of_signed_bytes():
+    decoder, rows = protolane.Decoder("m.proto", on_error="skip"), pa.array([[8, 1], [8, -1]], pa.list_(pa.int8()))
+    with pytest.warns(protolane.DataWarning, match="row 1"):
+        assert decoder.decode(rows)["a"].to_pylist() == [1]
+    assert decoder.decode(rows, return_rejects=True)[1]["data"].to_pylist() == [b"\x08\xff"]
+
+
 def test_no_rows_and_no_rejects():
     table, rejects = protolane.Decoder("m.proto", on_error="skip").decode(
         DUMP[:0], column="v", keep="k", return_rejects=True
@@ -137,6 +150,7 @@ def test_lazy_queries_give_what_eager_ones_give(options):
     queries += [
         lambda frame: frame,
         lambda frame: frame.select(pl.len()),
+        lambda frame: frame.with_row_index().select("index"),
         lambda frame: frame.select(last, first).head(3),
         lambda frame: frame.head(6).filter(pl.col(first) > 3).select(last),
         lambda frame: frame.filter(pl.col(first) > 3).select(last).head(2),
@@ -165,6 +179,13 @@ def test_an_extension_with_its_full_name_can_be_left_out():
     write("m.proto", "package p; message M { optional int32 a = 1; extensions 2; } extend M { optional string a = 2; }")
     lazy = protolane.scan_polars(records(["0807 120178"]), "m.proto")
     assert [lazy.select(name).collect().item() for name in ["a", "p.a"]] == [7, "x"]
+
+
+def test_a_query_fails_if_a_type_has_changed_since_the_frame_was_made():
+    lazy = protolane.scan_polars(records(["0807"]), "m.proto")
+    proto("message M { bool a = 1; string s = 2; }")
+    with pytest.raises(pl.exceptions.SchemaError):
+        lazy.collect()
 
 
 def test_a_lazy_frame_takes_only_what_can_be_read_again():

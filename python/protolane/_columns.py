@@ -29,6 +29,12 @@ def as_arrays(data: Any) -> list[Any]:
     ]
 
 
+def as_bytes(row: pa.Scalar) -> bytes:
+    """A message may also be a list of bytes, which may be signed."""
+    value = row.as_py()
+    return bytes(byte & 0xFF for byte in value) if isinstance(value, list) else bytes(value)
+
+
 def as_host_table(table: Any) -> pa.Table:
     return table.to_pyarrow() if isinstance(table, DeviceTable) else pa.table(table)
 

@@ -10,12 +10,12 @@ from typing import Any, Literal, Unpack, overload
 import pyarrow as pa
 
 from . import _native
-from ._columns import as_arrays, as_host_table, find_column, without_rows
+from ._columns import as_arrays, as_bytes, as_host_table, find_column, without_rows
 from ._device import DeviceArray, DeviceTable, as_table
 from ._docs import takes
 from ._errors import UsageError, warn
 from ._options import DecoderOptions
-from ._pairs import Pairs, listed, pairs_of_flags
+from ._pairs import Pairs, listed, pairs_of_flags, split_names
 from ._progress import Progress, counting_rows
 from ._schemas import resolve
 
@@ -163,8 +163,11 @@ class Decoder:
         with counting_rows(progress, len(table)) as count:
             return pa.table(self._current.encode(table.to_batches(), ignore_extra_columns, count)).column(0)
 
-    def _kept_columns(self, table: pa.Table, names: list[str]) -> dict[str, pa.ChunkedArray]:
-        kept = {}
+    def _kept_columns(self, table: pa.Table, keep: list[str]) -> dict[str, pa.ChunkedArray]:
+        kept, names = {}, []
+        for text in keep:
+            # As for `scan`, commas separate names, unless a column has them in its own.
+            names += [text] if text in table.column_names else split_names(text)
         for name in names:
             if name in kept or name in self.schema.names:
                 raise UsageError(f"with `keep`, two columns would be named `{name}`; rename the table's")
@@ -180,7 +183,7 @@ class Decoder:
                 start, array = start + len(array), next(remaining)
             if isinstance(array, _native.Array):
                 array = DeviceArray(array).to_pyarrow()
-            data = bytes(array[row - start].as_py())
+            data = as_bytes(array[row - start])
             offset, path, error = native.explain(data) or TOO_LARGE
             rejects.append({"row": row, "offset": offset, "path": path, "error": error, "data": data})
         return pa.Table.from_pylist(rejects, REJECTS)

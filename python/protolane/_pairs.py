@@ -24,6 +24,10 @@ def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | bytes | os.PathLike | int) else list(value)
 
 
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def as_pairs(options: Mapping[str, Any], known: type) -> Pairs:
     """`known` is the class that lists the keywords of the function that was called."""
     pairs = []

@@ -9,7 +9,7 @@ from ._docs import takes
 from ._errors import UsageError
 from ._file_objects import is_file_object
 from ._options import Path, ScanOptions
-from ._pairs import as_pairs, listed
+from ._pairs import as_pairs, listed, split_names
 from ._scan import OpenScan
 from ._schemas import read_descriptor_set
 from ._source import list_inputs
@@ -69,10 +69,13 @@ def scan_polars(
         if rows is not None:
             own["limit"] = rows if options.get("limit") is None else min(rows, int(options["limit"]))
         for batch in OpenScan(paths, schema, message, False, own).batches():
-            frame = as_frame(batch.select(columns.names if wanted is None else wanted))
+            names = columns.names if wanted is None else wanted
+            # A query may want only the number of rows, which Polars loses in taking a batch without columns.
+            frame = as_frame(batch.select(names)) if names else pl.DataFrame(height=len(batch))
             yield frame if predicate is None else frame.filter(predicate)
 
-    return register_io_source(read, schema=as_frame(columns.empty_table()).schema)
+    # The schema's file, or a registry's newest version, may change before a query runs.
+    return register_io_source(read, schema=as_frame(columns.empty_table()).schema, validate_schema=True)
 
 
 def may_leave_fields_out(options: Mapping[str, Any]) -> bool:
@@ -82,7 +85,7 @@ def may_leave_fields_out(options: Mapping[str, Any]) -> bool:
 
 
 def kept_names(options: Mapping[str, Any]) -> list[str]:
-    return [name.strip() for names in listed(options.get("keep") or []) for name in names.split(",")]
+    return [name for text in listed(options.get("keep") or []) for name in split_names(text)]
 
 
 def unused_fields(fields: list[str], wanted: list[str], options: Mapping[str, Any]) -> list[str]:

@@ -19,6 +19,9 @@ from ._options import ConvertOptions, Path, ScanOptions
 from ._progress import Progress, reporting
 from ._source import Inputs, Source, list_inputs
 
+COMPRESSED = {".gz", ".bz2", ".xz", ".zst", ".lz4"}
+NOT_WRITTEN = {".csv", ".tsv", ".json", ".ndjson", ".avro", ".orc", ".feather", ".ipc", ".arrows"}
+
 
 @takes(ConvertOptions)
 def convert(
@@ -46,9 +49,8 @@ def convert(
     of_folders = [name for name in ("append", "partition_by", "file_size") if options.get(name)]
     if of_folders and is_file_object(output, "write"):
         raise UsageError(f"`{of_folders[0]}` needs a folder, and the output is a file object")
-    extension = os.path.splitext(name_of(output))[1].lower()
     with (
-        Destination(output, extension if extension in (".arrow", ".jsonl") else ".parquet") as destination,
+        Destination(output, output_extension(output)) as destination,
         Destination(options.get("rejects"), ".jsonl") as rejects,
         reporting(progress, "bytes") as report,
     ):
@@ -57,6 +59,17 @@ def convert(
     for warning in stats["warnings"]:
         warn(warning)
     return stats
+
+
+def output_extension(output: Path | Writable) -> str:
+    """What a file object's name asks for. That of `gzip.open` has a second extension, and a temporary one any."""
+    name = name_of(output) if is_file_object(output, "write") else ""
+    stem, extension = os.path.splitext(name.lower())
+    if extension in COMPRESSED:
+        extension = os.path.splitext(stem)[1]
+    if extension in NOT_WRITTEN:
+        raise UsageError(f"{name}: the output can be .parquet, .arrow or .jsonl, not {extension}")
+    return extension if extension in (".arrow", ".jsonl") else ".parquet"
 
 
 @takes(ScanOptions)
@@ -145,8 +158,11 @@ def resized(batches: Generator[pa.RecordBatch, None, None], size: int) -> Iterat
 
 
 def joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    """One batch, unless a column's offsets cannot hold them all."""
+    """One batch, unless a column's offsets cannot hold them all, or its dictionaries cannot be merged."""
     if len(batches) < 2:
         return batches
-    whole: list[pa.RecordBatch] = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    try:
+        whole: list[pa.RecordBatch] = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return batches
     return whole
