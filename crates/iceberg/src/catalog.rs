@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use protolane_store::PerProcess;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -58,7 +59,6 @@ struct Config {
 
 struct Session {
     given: Settings,
-    process: u32,
     started: Instant,
     catalog: Arc<Catalog>,
 }
@@ -66,19 +66,16 @@ struct Session {
 impl Catalog {
     /// All who give the same settings share connections and a token, so that a stream does not log in for each commit.
     pub fn connect(given: Settings, stop: ShouldStop) -> Result<Arc<Self>> {
-        static SESSIONS: Mutex<Vec<Session>> = Mutex::new(Vec::new());
-        let process = std::process::id();
+        static SESSIONS: PerProcess<Mutex<Vec<Session>>> = PerProcess::new();
         {
-            let mut sessions = lock(&SESSIONS);
-            // A forked child must leave its parent's connections alone.
-            sessions.extract_if(.., |own| own.process != process).for_each(std::mem::forget);
+            let mut sessions = lock(SESSIONS.get());
             sessions.retain(|own| own.started.elapsed() < SESSION_LIFE);
             if let Some(session) = sessions.iter().find(|own| own.given == given) {
                 return Ok(session.catalog.clone());
             }
         }
         let catalog = Arc::new(Self::configure(given.clone(), stop)?);
-        lock(&SESSIONS).push(Session { given, process, started: Instant::now(), catalog: catalog.clone() });
+        lock(SESSIONS.get()).push(Session { given, started: Instant::now(), catalog: catalog.clone() });
         Ok(catalog)
     }
 
