@@ -178,8 +178,6 @@ def test_completions(shell):
 
 
 @pytest.mark.parametrize("flag", ["--rejects", "--timeline"])
-def test_a_dash_is_not_taken_for_the_name_of_a_file(flag):
-    line = ("cat", records(["08"]), *M, "--on-error", "skip", flag)
-    assert f"{flag} needs a file" in run(*line, "-", status=2).stderr and not Path("-").exists()
-    run(*line, "./-")
-    assert Path("-").stat().st_size > 0
+def test_a_dash_is_a_file_name_for_reports_of_rows(flag):
+    done = run("cat", records(["08"]), *M, "--on-error", "skip", flag, "-")
+    assert Path("-").stat().st_size > 0 and not done.stdout

@@ -50,11 +50,6 @@ impl Reports {
         output: Option<&Path>,
         options: &Options,
     ) -> Outcome<(Self, Option<Schema>)> {
-        if files.timeline.as_deref().is_some_and(is_standard_output) {
-            let refusal =
-                "--timeline needs a file, and cannot go to standard output; write ./- for a file of that name";
-            return Err(Failure::usage(refusal));
-        }
         let started = Instant::now();
         let mut taken = inputs.to_vec();
         // A report may lie in a folder of inputs, as long as it is not one of them.

@@ -1,7 +1,7 @@
 //! The options of a scan.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use protolane_decode::envelope::EnvelopeFormat;
 use protolane_io::{
@@ -237,8 +237,6 @@ impl ScanBuilder {
         let limit = self.max_message_size.unwrap_or(DEFAULT_MESSAGE_BYTES);
         let refusal = if self.inputs.is_empty() {
             "there is no input"
-        } else if self.rejects.as_deref() == Some(Path::new("-")) {
-            "`.rejects()` needs a file, and cannot go to standard output; write ./- for a file of that name"
         } else if !decodes && has_column {
             "`.column()` needs `.schema()`, to decode it with"
         } else if !decodes && (self.input.framing.is_some() || self.nest.is_some() || self.rejects.is_some()) {
