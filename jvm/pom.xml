@@ -21,7 +21,7 @@
     <native.profile>release</native.profile>
     <!-- Or any other folder, as an absolute path. -Dnative.aarch64=FOLDER adds a library for Linux on Arm. -->
     <native.folder>${project.basedir}/../../target/${native.profile}</native.folder>
-    <!-- Tests are short, so they are quicker without the optimizing compiler. A benchmark sets this to nothing. -->
+    <!-- Tests are short, so they are quicker without the optimizing compiler. -->
     <test.jit>-XX:TieredStopAtLevel=1</test.jit>
   </properties>
 
@@ -125,4 +125,18 @@
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <profile>
+      <id>benchmark</id>
+      <activation>
+        <property>
+          <name>workloads</name>
+        </property>
+      </activation>
+      <properties>
+        <test.jit>-XX:TieredStopAtLevel=4</test.jit>
+      </properties>
+    </profile>
+  </profiles>
 </project>
