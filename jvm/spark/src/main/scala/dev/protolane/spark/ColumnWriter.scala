@@ -7,6 +7,7 @@ import scala.collection.mutable.ArrayBuffer
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters
 import org.apache.spark.sql.catalyst.util.ArrayData
 import org.apache.spark.sql.execution.vectorized.WritableColumnVector
+import org.apache.spark.sql.catalyst.util.DateTimeConstants.{MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE}
 import org.apache.spark.sql.types._
 import org.apache.spark.sql.vectorized.{ColumnVector, ColumnarArray}
 import org.apache.spark.unsafe.Platform
@@ -85,7 +86,12 @@ private object ColumnWriter {
     case IntegerType | DateType => new FixedWriter(4) {
       override def put(from: SpecializedGetters, at: Int): Unit = values.putInt(count, from.getInt(at))
     }
-    case LongType | TimestampType | _: DayTimeIntervalType => new FixedWriter(8) {
+    // Spark drops what lies below the type's last field.
+    case interval: DayTimeIntervalType => new FixedWriter(8) {
+      private val unit = Array(MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, 1L)(interval.endField.toInt)
+      override def put(from: SpecializedGetters, at: Int): Unit = values.putLong(count, from.getLong(at) / unit * unit)
+    }
+    case LongType | TimestampType => new FixedWriter(8) {
       override def put(from: SpecializedGetters, at: Int): Unit = values.putLong(count, from.getLong(at))
     }
     case FloatType => new FixedWriter(4) {

@@ -1,5 +1,6 @@
 package dev.protolane.spark
 
+import scala.util.Try
 import scala.util.control.NonFatal
 
 import org.apache.spark.sql.catalyst.catalog.HiveTableRelation
@@ -28,12 +29,19 @@ private object ExtractCalls extends Rule[LogicalPlan] with PredicateHelper {
       }))
       plan.transformUp { case node if calls(node).nonEmpty =>
         val obstacle =
-          if (readsFileNames) Some("the query reads the names of its files")
+          if (plan.exists(isRealTime)) Some("the query streams in real-time mode")
+          else if (readsFileNames) Some("the query reads the names of its files")
           else if (hasJoin && passesPartitions(node)) Some("a join could prune its partitions")
           else None
         extractAll(node, obstacle)
       }
     }
+
+  /** That mode refuses operators that it does not know. Releases before 4.1 lack it, and these methods. */
+  private def isRealTime(node: LogicalPlan): Boolean = node.nodeName == "StreamingDataSourceV2ScanRelation" && Try {
+    val relation = node.getClass.getMethod("relation").invoke(node)
+    relation.getClass.getMethod("realTimeModeDuration").invoke(relation) != None
+  }.getOrElse(false)
 
   /** Each before those that it is an argument of. */
   private def calls(node: LogicalPlan): Seq[Expression] =

@@ -23,7 +23,6 @@ object ProtolaneConvert {
   private val TaskBytes = "spark.sql.files.maxPartitionBytes"
   private val Refused = Map(
     "rejects" -> "tasks cannot share a file of rejects",
-    "limit" -> "tasks cannot share a limit",
     "append" -> "the job writes a new folder",
     "partition-by" -> "each task writes one file",
     "file-size" -> s"each task writes one file; set $TaskBytes")

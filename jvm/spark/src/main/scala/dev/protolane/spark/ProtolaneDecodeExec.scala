@@ -48,7 +48,7 @@ private final case class ProtolaneDecodeExec(message: ProtobufSchema, input: Att
         rows += batch.numRows.toLong
         time += System.nanoTime() - started
         new ColumnarBatch(Array.tabulate(batch.numCols)(batch.column) :+ structs, batch.numRows)
-      }
+      } ++ Partitions.atTheEnd(results.close())
     }
   }
 

@@ -34,7 +34,7 @@ private final case class ProtolaneEncodeExec(call: EncodeCall, struct: Expressio
         val messages = task.encodeBatch(batch)
         val columns = places.map(batch.column) :+ messages :+ task.unusualStructs(messages, batch.numRows, batch.getRow)
         new ColumnarBatch(columns, batch.numRows)
-      }
+      } ++ Partitions.atTheEnd(task.close())
     }
   }
 
@@ -48,7 +48,7 @@ private final case class ProtolaneEncodeExec(call: EncodeCall, struct: Expressio
         val messages = task.encodeRows(batch)
         val results = new ColumnarBatch(Array(messages, task.unusualStructs(messages, batch.size, batch)), batch.size)
         Iterator.tabulate[InternalRow](batch.size)(at => project(joined(batch(at), results.getRow(at))))
-      }
+      } ++ Partitions.atTheEnd(task.close())
     }
   }
 

@@ -60,7 +60,7 @@ class ConvertTest {
     for (scheme <- Seq("", "distant:")) assertEquals(Right(rows), convert(folder, flags :+ "keep=day,_row", scheme))
     assertTrue(convert(folder, flags :+ "keep=_file").exists(_.head.startsWith(s"{_file:$folder/in/day=1/a.txt,")))
     assertRefused("not local", convert(folder, flags :+ "keep=_file", "distant:"))
-    assertRefused("cannot share a limit", convert(folder, flags :+ "limit=1"))
+    assertEquals(Right(Seq(rows(0), rows(2))), convert(folder, flags ++ Seq("keep=day,_row", "limit=1")))
   }
 
   @Test def tablesAndRegistriesAreRead(@TempDir folder: Path): Unit = {

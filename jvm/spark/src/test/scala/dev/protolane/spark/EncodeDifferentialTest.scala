@@ -78,6 +78,15 @@ class EncodeDifferentialTest extends Comparison("ProtolaneEncode") {
     assertEquals(0L, unusualRowsOf(values("span", "interval '90' minute")))
   }
 
+  @Test def intervalsThatHoldMoreThanTheirType(@TempDir folder: Path): Unit = for (last <- Seq("day", "minute")) {
+    val spans = values("span", "interval '1 02:03:04.5' day to second", "interval '-1 02:03:04.5' day to second")
+    val path = folder.resolve(last).toString
+    spans.write.parquet(path)
+    // A cast would cut them.
+    val rows = spark.read.schema(s"n int, span interval $last").parquet(path)
+    assertEquals(0L, unusualRowsOf(rows))
+  }
+
   @Test def typesThatSpark4Added(): Unit = {
     val wrapped = values("a, b, c, d, e, f, g, h, unsigned, large",
       "false, 0, 0L, 0L, 0f, 0d, '', array(x''), 4294967296L, cast(0 as decimal(20, 0))",
