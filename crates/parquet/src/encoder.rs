@@ -295,7 +295,7 @@ impl Encoder {
         assert!(group.bounds[0] == 0, "some pages of the row group have been taken before");
         let (parts, cuts) = (self.moved_parts(group, stream)?, Cuts::new(&group.bounds));
         let Some(stream) = stream else {
-            let mut native = CpuEncoder::new(self.tree.clone(), self.settings.codec);
+            let mut native = CpuEncoder::new(self.tree.clone(), self.settings.codec, cuts.pages() == 1);
             add_pages(&mut native, &parts, &group.bounds)?;
             let encoded = self.described(native.finish(&cuts)?, &cuts, CPU_FRAGMENT_BYTES)?;
             return Ok(Encoded { foreign: self.encode_foreign(&foreign_slices(&parts))?, ..encoded });
@@ -401,7 +401,7 @@ pub struct GroupEncoder {
 impl GroupEncoder {
     /// No pages yet.
     pub fn new(encoder: Arc<Encoder>) -> Self {
-        let native = CpuEncoder::new(encoder.tree.clone(), encoder.settings.codec);
+        let native = CpuEncoder::new(encoder.tree.clone(), encoder.settings.codec, false);
         Self { native, encoder, bounds: vec![0], foreign: Vec::new(), foreign_bytes: 0 }
     }
 

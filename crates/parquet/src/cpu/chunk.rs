@@ -2,14 +2,17 @@
 //!
 //! A chunk's encoding depends on all its values, so until the end they wait in the form that they will likely have: plain,
 //! or as keys. A wrong guess costs a conversion, and never changes the file.
+//!
+//! A chunk of one small page needs no guess. Its sample would be most of its values, and their keys cost no more than that.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use protolane_simd::with_simd;
 use rayon::prelude::*;
 
-use super::dictionary::Dictionary;
+use super::dictionary::{Dictionary, MOST_ROOM};
 use super::keys::PageKeys;
 use super::levels::{ListLengths, PageLevels};
 use super::narrow::{Narrow, Small, with_numbers};
@@ -19,7 +22,7 @@ use super::source::{Source, valid_before};
 use super::value::{Kind, PlainWriter, Strings};
 use super::view::Data;
 use crate::Result;
-use crate::choice::{Method, SAMPLE_RUN, Sample, choose, tries_dictionary};
+use crate::choice::{Method, SAMPLE_RUN, SAMPLE_RUNS, Sample, choose, tries_dictionary};
 use crate::layout::Cuts;
 use crate::page::{Body, Bounds, Codec, ColumnChunk, Facts, Finished, Header, Sections};
 use crate::tree::{NodeId, Physical, SchemaNode, Tree};
@@ -30,6 +33,7 @@ const SMALL_DICTIONARY_BYTES: usize = 512 << 10;
 pub struct ChunkEncoder {
     pub id: NodeId,
     physical: Physical,
+    has_one_page: bool,
     guess: Guess,
     pages: Vec<Page>,
     /// What its values would take in the plain encoding.
@@ -65,8 +69,8 @@ struct Values {
 }
 
 impl ChunkEncoder {
-    pub fn new(id: NodeId, physical: Physical) -> Self {
-        Self { id, physical, guess: Guess::NotYet, pages: Vec::new(), plain_bytes: 0 }
+    pub fn new(id: NodeId, physical: Physical, has_one_page: bool) -> Self {
+        Self { id, physical, has_one_page, guess: Guess::NotYet, pages: Vec::new(), plain_bytes: 0 }
     }
 
     pub fn add_page(&mut self, levels: Arc<PageLevels>, lists: Option<Arc<ListLengths>>, source: Option<Source>) {
@@ -107,7 +111,13 @@ impl ChunkEncoder {
     }
 
     fn take_values<K: Kind>(&mut self, source: Source, levels: &PageLevels) -> Values {
+        let (count, physical) = (source.count, self.physical);
+        let is_small =
+            || count <= MOST_ROOM && physical.plain_bytes(count, source.most_string_bytes()) <= SMALL_DICTIONARY_BYTES;
         match self.guess {
+            Guess::NotYet if self.has_one_page && is_small() => {
+                self.guess = Guess::Dictionary(Box::new(Dictionary::with_room(count)))
+            }
             Guess::NotYet => match guess_dictionary::<K>(source) {
                 Some(true) => {
                     self.make_keys::<K>();
@@ -123,9 +133,11 @@ impl ChunkEncoder {
             }
             _ => {}
         }
-        let (count, physical) = (source.count, self.physical);
         if let Guess::Dictionary(dictionary) = &mut self.guess {
             if let Some((page, bounds, string_bytes)) = dictionary.add::<K>(source, physical) {
+                if self.has_one_page {
+                    dictionary.close();
+                }
                 return Values { keys: Some(page), count, string_bytes, bounds, ..Values::default() };
             }
             self.make_plain::<K>(Guess::Overflowed);
@@ -237,6 +249,11 @@ impl ChunkEncoder {
 
     /// `counts` has the number of values in each page.
     fn sample<K: Kind>(&self, node: &SchemaNode, counts: &[usize]) -> Sample {
+        let (count, needs_deltas) = (counts.iter().sum::<usize>(), node.allows_deltas && self.physical.is_integer());
+        let takes_all = count <= (SAMPLE_RUNS * SAMPLE_RUN) as usize;
+        if let Some(dictionary) = self.dictionary().filter(|_| takes_all && !needs_deltas) {
+            return Sample { values: count as u32, distinct: dictionary.entries() as u32, ..Sample::default() };
+        }
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         for (page, range) in sample::places(counts) {
             match self.pages[page].values.as_deref() {
@@ -246,7 +263,6 @@ impl ChunkEncoder {
             }
         }
         let mut sample = Sample { values: (keys.len() + values.len()) as u32, ..Sample::default() };
-        let needs_deltas = node.allows_deltas && self.physical.is_integer();
         if let Some(dictionary) = self.dictionary() {
             let mut is_seen = vec![false; dictionary.entries()];
             sample.distinct = keys.iter().map(|&key| u32::from(!std::mem::replace(&mut is_seen[key], true))).sum();
@@ -265,40 +281,47 @@ impl ChunkEncoder {
 
     /// For each of its series in the decode index, the gain over each interval between checkpoints.
     fn growth(&self, tree: &Tree, cuts: &Cuts) -> Vec<u64> {
-        let mut growth = Vec::new();
-        let mut add_series = |before_row: &dyn Fn(&Page, usize, bool) -> usize| {
-            for (page, ends) in self.pages.iter().zip(cuts.pages.windows(2)) {
-                let mut before = 0;
-                for checkpoint in ends[0] + 1..=ends[1] {
-                    let total = before_row(page, cuts.rows[checkpoint] - cuts.rows[ends[0]], checkpoint == ends[1]);
-                    growth.push((total - before) as u64);
-                    before = total;
-                }
-            }
-        };
-        let depth = tree.nodes[self.id].rep;
+        let (depth, mut growth) = (tree.nodes[self.id].rep, Vec::new());
+        // Each page, with its rows at its checkpoints.
+        let pages = self.pages.iter().zip(cuts.pages.windows(2)).map(|(page, ends)| {
+            let rows = &cuts.rows[ends[0]..=ends[1]];
+            (page, rows.iter().map(|row| row - rows[0]).collect::<Vec<_>>())
+        });
         for list in depth + 1 - tree.own_lists(self.id)..=depth {
-            add_series(&|page, row, _| ListLengths::items_before(page.lists.as_deref(), list, row));
+            for (page, rows) in pages.clone() {
+                let items = ListLengths::items_before(page.lists.as_deref(), list, rows);
+                growth.extend(items.windows(2).map(|ends| (ends[1] - ends[0]) as u64));
+            }
         }
         if matches!(self.physical, Physical::Bytes { .. }) {
-            add_series(&|page, row, is_end| match &page.values {
-                None => 0,
-                Some(values) if is_end => values.string_bytes,
-                Some(values) => {
-                    let items = ListLengths::items_before(page.lists.as_deref(), depth, row);
-                    values.string_bytes_of_first(valid_before(values.valid.as_ref(), items), self.dictionary())
+            for (page, rows) in pages {
+                let Some(values) = &page.values else {
+                    growth.resize(growth.len() + rows.len() - 1, 0);
+                    continue;
+                };
+                // The last interval has what the others leave.
+                let starts = ListLengths::items_before(page.lists.as_deref(), depth, rows[..rows.len() - 1].to_vec());
+                let mut left = values.string_bytes;
+                for items in starts.windows(2) {
+                    let [first, end] = [items[0], items[1]].map(|items| valid_before(values.valid.as_ref(), items));
+                    let bytes = values.string_bytes_in(first..end, self.dictionary());
+                    growth.push(bytes as u64);
+                    left -= bytes;
                 }
-            });
+                growth.push(left as u64);
+            }
         }
         growth
     }
 }
 
 impl Values {
-    fn string_bytes_of_first(&self, count: usize, dictionary: Option<&Dictionary>) -> usize {
+    fn string_bytes_in(&self, indexes: Range<usize>, dictionary: Option<&Dictionary>) -> usize {
         match (&self.plain, &self.keys, dictionary) {
-            (Some(plain), ..) => Strings::place(plain, count) - 4 * count,
-            (None, Some(page), Some(dictionary)) => dictionary.string_bytes(&page.keys, count),
+            (Some(plain), ..) => {
+                Strings::place(plain, indexes.end) - Strings::place(plain, indexes.start) - 4 * indexes.len()
+            }
+            (None, Some(page), Some(dictionary)) => dictionary.string_bytes(&page.keys, indexes),
             _ => unreachable!("a page has neither plain values nor keys"),
         }
     }

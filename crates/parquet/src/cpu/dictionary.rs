@@ -1,5 +1,8 @@
 //! A chunk's dictionary, which grows page by page.
 
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
 use protolane_simd::{CACHE_LINE, prefetch_all, set_bits, with_simd};
 
 use super::hash::Seeds;
@@ -19,6 +22,8 @@ const SMALL_TABLE_SLOTS: usize = 16 << 10;
 const LARGE_TABLE_SLOTS: usize = 128 << 10;
 /// Values are looked up this many at a time, one for each bit of a word.
 const BLOCK: usize = 64;
+/// A dictionary can start with room for this many values. For more, a wasted one costs more than a guess and a sample.
+pub const MOST_ROOM: usize = 8 << 10;
 
 /// Numbers the distinct values in order of first appearance.
 pub struct Dictionary {
@@ -37,6 +42,8 @@ pub struct Dictionary {
     /// For each entry, the count of its values.
     counts: Vec<u32>,
     has_overflowed: bool,
+    /// Whether its table would hold all its values, even if none were the same.
+    has_room: bool,
 }
 
 impl Dictionary {
@@ -51,7 +58,19 @@ impl Dictionary {
             rests: Vec::new(),
             counts: Vec::new(),
             has_overflowed: false,
+            has_room: false,
         }
+    }
+
+    /// For a chunk that has only this many values.
+    pub fn with_room(values: usize) -> Self {
+        assert!(values <= MOST_ROOM, "the keys would not fit the slots");
+        Self { slots: Narrow::Halves(vec![0; (4 * values).next_power_of_two()]), has_room: true, ..Self::new() }
+    }
+
+    /// Frees what only finding keys needs, so that the next column can use that memory while it is in cache.
+    pub fn close(&mut self) {
+        (self.slots, self.heads, self.rests) = (Narrow::Halves(Vec::new()), Vec::new(), Vec::new());
     }
 
     pub fn entries(&self) -> usize {
@@ -86,6 +105,44 @@ impl Dictionary {
     fn add_run<K: Kind>(&mut self, values: &[K::Value<'_>], page: &mut KeyWriter) {
         let mut keys = [0; RUN];
         let keys = &mut keys[..values.len()];
+        match K::WIDTH {
+            Some(width) if self.has_room => self.find_or_add_numbers::<K>(values, width, keys),
+            _ => self.find_or_add::<K>(values, keys),
+        }
+        self.count(keys);
+        page.extend(keys);
+    }
+
+    /// In a small chunk about as many numbers are new as not, so nothing branches on that. The table must have room.
+    #[inline(always)]
+    fn find_or_add_numbers<K: Kind>(&mut self, values: &[K::Value<'_>], width: usize, keys: &mut [u32]) {
+        let Narrow::Halves(slots) = &mut self.slots else { unreachable!("a table with room has other slots") };
+        let (seeds, mask, mut entries) = (self.seeds, slots.len() - 1, self.counts.len());
+        self.plain.resize((entries + values.len()) * width, 0);
+        let (plain, slots) = (&mut self.plain[..], &mut slots[..=mask]);
+        for (key, &value) in keys.iter_mut().zip(values) {
+            let (head, mut at) = (K::head(value), K::hash(value, &seeds) as usize & mask);
+            let is_free_or_same = |slot: usize| {
+                let entry = K::head_at(plain, &[], slot.saturating_sub(1));
+                K::is_same_head(head, select_unpredictable(slot == 0, head, entry))
+            };
+            while !is_free_or_same(slots[at].index()) {
+                at = (at + 1) & mask;
+            }
+            let is_new = slots[at] == 0;
+            slots[at] = select_unpredictable(is_new, entries as u16 + 1, slots[at]);
+            *key = u32::from(slots[at]) - 1;
+            // Every value is stored, and the next one overwrites it if it was not new.
+            K::set_entry(plain, entries, value);
+            entries += usize::from(is_new);
+        }
+        self.plain_bytes = entries * width;
+        self.plain.truncate(self.plain_bytes);
+        self.counts.resize(entries, 0);
+    }
+
+    #[inline(always)]
+    fn find_or_add<K: Kind>(&mut self, values: &[K::Value<'_>], keys: &mut [u32]) {
         for (values, found) in values.chunks(BLOCK).zip(keys.chunks_mut(BLOCK)) {
             // Most values are in their first slot. Those are found in loops with no branch on what they load, so that
             // the processor has many under way. The others are then taken in order.
@@ -98,8 +155,6 @@ impl Dictionary {
                 found[index] = self.key::<K>(values[index]);
             }
         }
-        self.count(keys);
-        page.extend(keys);
     }
 
     #[inline(always)]
@@ -213,7 +268,9 @@ impl Dictionary {
 
     /// Adds a page's values, and gives their keys, bounds and string bytes. `None` when it overflows.
     pub fn add<K: Kind>(&mut self, source: Source, physical: Physical) -> Option<(PageKeys, Option<Bounds>, usize)> {
-        self.warm_up::<K>(source.count);
+        if self.entries() > 0 {
+            self.warm_up::<K>(source.count);
+        }
         // Whichever is shorter, the entries or the page, leads to every string that the page has.
         let counts_before = (K::WIDTH.is_none() && self.entries() < source.count).then(|| self.counts.clone());
         let (mut page, mut bounds, mut string_bytes) = (KeyWriter::new(source.count), None, 0);
@@ -319,10 +376,10 @@ impl Dictionary {
         (facts.collect(), ranks)
     }
 
-    /// The bytes of the strings of the first `count` of `keys`.
-    pub fn string_bytes(&self, keys: &Narrow, count: usize) -> usize {
-        let size = |key: usize| (self.starts[key + 1] - self.starts[key]) as usize;
-        with_numbers!(keys, |keys| keys[..count].iter().map(|key| size(key.index())).sum::<usize>()) - 4 * count
+    /// The bytes of the strings of the `keys` that have these indexes.
+    pub fn string_bytes(&self, keys: &Narrow, indexes: Range<usize>) -> usize {
+        let size = |key: usize| (self.starts[key + 1] - self.starts[key]) as usize - 4;
+        with_numbers!(keys, |keys| keys[indexes].iter().map(|key| size(key.index())).sum())
     }
 
     /// The values of `keys`, in the plain encoding.

@@ -92,17 +92,23 @@ pub struct ListLengths {
 }
 
 impl ListLengths {
-    /// The items that the page has before its `row`, in the list that is `depth` deep. That is this one, one above it,
-    /// or one below it that has no items.
-    pub fn items_before(list: Option<&Self>, depth: u8, row: usize) -> usize {
+    /// The items that the page has before each of its ascending `rows`, in the list that is `depth` deep. That is this one,
+    /// one above it, or one below it that has no items.
+    pub fn items_before(list: Option<&Self>, depth: u8, rows: Vec<usize>) -> Vec<usize> {
         match list {
-            _ if depth == 0 => row,
-            Some(list) if depth < list.depth => Self::items_before(list.above.as_deref(), depth, row),
+            _ if depth == 0 => rows,
+            Some(list) if depth < list.depth => Self::items_before(list.above.as_deref(), depth, rows),
             Some(list) if depth == list.depth => {
-                let owners = Self::items_before(list.above.as_deref(), depth - 1, row);
-                list.lengths.sum_of_first(valid_before(list.valid.as_ref(), owners))
+                let mut counts = Self::items_before(list.above.as_deref(), depth - 1, rows);
+                let (mut lists, mut items) = (0, 0);
+                for count in &mut counts {
+                    let end = valid_before(list.valid.as_ref(), *count);
+                    items += list.lengths.sum(lists..end);
+                    (lists, *count) = (end, items);
+                }
+                counts
             }
-            _ => 0,
+            _ => vec![0; rows.len()],
         }
     }
 }

@@ -35,8 +35,9 @@ pub struct CpuEncoder {
 }
 
 impl CpuEncoder {
-    pub fn new(tree: Arc<Tree>, codec: Codec) -> Self {
-        let chunks = tree.leaves().map(|(id, physical)| ChunkEncoder::new(id, physical)).collect();
+    /// Knowing that the row group `has_one_page` saves time, and changes nothing.
+    pub fn new(tree: Arc<Tree>, codec: Codec, has_one_page: bool) -> Self {
+        let chunks = tree.leaves().map(|(id, physical)| ChunkEncoder::new(id, physical, has_one_page)).collect();
         Self { tree, codec, chunks }
     }
 

@@ -1,5 +1,7 @@
 //! Small numbers that last as long as their row group: keys, slots of tables and lengths of lists.
 
+use std::ops::Range;
+
 /// Numbers, in the narrowest type that holds them all.
 pub enum Narrow {
     Bytes(Vec<u8>),
@@ -104,7 +106,7 @@ impl Narrow {
         with_numbers!(self, |numbers| numbers[index].index())
     }
 
-    pub fn sum_of_first(&self, count: usize) -> usize {
-        with_numbers!(self, |numbers| numbers[..count].iter().map(|number| number.index()).sum())
+    pub fn sum(&self, indexes: Range<usize>) -> usize {
+        with_numbers!(self, |numbers| numbers[indexes].iter().map(|number| number.index()).sum())
     }
 }

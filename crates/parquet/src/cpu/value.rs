@@ -68,6 +68,10 @@ pub trait Kind: Sized {
     /// The value with this `index`. Only strings need their `starts`.
     fn entry<'a>(plain: &'a [u8], starts: &[u32], index: usize) -> Self::Value<'a>;
     fn write(value: Self::Value<'_>, plain: &mut Vec<u8>);
+    /// Overwrites the number with this `index`.
+    fn set_entry(_plain: &mut [u8], _index: usize, _value: Self::Value<'_>) {
+        unreachable!("strings are only appended")
+    }
     fn head(value: Self::Value<'_>) -> Self::Head;
     /// The head with this `index`. Only strings need `heads` of their own.
     fn head_at(plain: &[u8], heads: &[[u64; 4]], index: usize) -> Self::Head;
@@ -204,6 +208,11 @@ macro_rules! number {
             #[inline(always)]
             fn write(value: Self, plain: &mut Vec<u8>) {
                 plain.extend_from_slice(&value.to_le_bytes());
+            }
+
+            #[inline(always)]
+            fn set_entry(plain: &mut [u8], index: usize, value: Self) {
+                plain.as_chunks_mut().0[index] = value.to_le_bytes();
             }
 
             #[inline(always)]
