@@ -51,7 +51,7 @@ pub struct Footer {
 
 impl Footer {
     pub fn new(leaves: SchemaDescPtr, properties: WriterPropertiesPtr, most_held_bytes: usize) -> Self {
-        let (held, spooled, spooled_sizes) = (Vec::new(), Spool::new(0), Vec::new());
+        let (held, spooled, spooled_sizes) = (Vec::new(), Spool::new(most_held_bytes / 8), Vec::new());
         Self { leaves, properties, groups: 0, rows: 0, held, held_bytes: 0, most_held_bytes, spooled, spooled_sizes }
     }
 
@@ -62,11 +62,17 @@ impl Footer {
         self.groups += 1;
         self.held.push(described);
         if self.held_bytes > self.most_held_bytes && self.held.len().is_multiple_of(self.part_groups()) {
-            for part in self.take_parts()? {
-                let (indexes, footer) = serialize(&part, 0)?;
-                self.spooled.write_all(&indexes).and_then(|()| self.spooled.write_all(&footer))?;
-                self.spooled_sizes.push([indexes.len(), footer.len()]);
-            }
+            self.spool()?;
+        }
+        Ok(())
+    }
+
+    /// Serializes the row groups that are held.
+    pub fn spool(&mut self) -> Result<()> {
+        for part in self.take_parts()? {
+            let (indexes, footer) = serialize(&part, 0)?;
+            self.spooled.write_all(&indexes).and_then(|()| self.spooled.write_all(&footer))?;
+            self.spooled_sizes.push([indexes.len(), footer.len()]);
         }
         Ok(())
     }
@@ -74,10 +80,12 @@ impl Footer {
     pub fn finish(mut self, pointer: KeyValue, sink: &mut Counted<impl Write>) -> Result<()> {
         let (frame, mut groups) = (self.frame()?, Spool::new(self.most_held_bytes));
         self.spooled.rewind()?;
-        for (at, sizes) in self.spooled_sizes.iter().enumerate() {
+        let mut first_group = 0;
+        for sizes in &self.spooled_sizes {
             let [mut indexes, mut footer] = sizes.map(|size| vec![0; size]);
             self.spooled.read_exact(&mut indexes).and_then(|()| self.spooled.read_exact(&mut footer))?;
-            let part = moved(&footer, &self.leaves, at * self.part_groups(), sink.written)?;
+            let part = moved(&footer, &self.leaves, first_group, sink.written)?;
+            first_group += part.num_row_groups();
             groups.write_all(&place(&part, 0, &frame)?.1)?;
             sink.write_all(&indexes)?;
         }
