@@ -70,6 +70,9 @@ pub struct Table {
     pub rows: usize,
     /// The input of the first row that it covers, and that row's number there.
     pub origin: (Arc<str>, u64),
+    /// For a sink that [takes them](Sink::takes_undecoded): the same rows as they were before they were decoded and
+    /// transformed, with their records as the last column.
+    pub undecoded: Option<Vec<Column>>,
 }
 
 impl Table {
@@ -149,6 +152,11 @@ pub trait Sink: Send + Sync + 'static {
 
     /// The writer for the splits from this one on.
     fn writer(self: &Arc<Self>, split: &SplitFacts, lane: &Lane) -> Result<Self::Writer>;
+
+    /// Whether it has a use for [`Table::undecoded`].
+    fn takes_undecoded(&self) -> bool {
+        false
+    }
 
     /// Runs on the lane that decoded `table`. `memory` counts the table, and must go on with it.
     fn prepare(&self, table: Table, at: Position, memory: Reservation, lane: &Lane) -> Result<Self::Prepared>;

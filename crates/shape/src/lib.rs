@@ -42,7 +42,7 @@ pub use primitives::NONE;
 use protolane_cuda::DeviceError;
 pub use rearrange::{Rearrangement, Slot, rearrange, rearranged_fields};
 pub use rows::{Records, ShapedRows};
-pub use shape::{Inputs, Shape, Target};
+pub use shape::{Inputs, RowShape, Shape, Target};
 pub use steps::{FoundKeys, Steps};
 
 /// Why shaping failed.

@@ -1,6 +1,7 @@
 //! Checks the steps against the decoder's columns, and settles the columns of the result.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow_array::new_empty_array;
 use arrow_schema::{DataType, Fields, TimeUnit};
@@ -152,12 +153,12 @@ fn shown_names(steps: &Steps, inputs: &Inputs, converted: &Column) -> Result<Dat
 /// Steps that fit a decoder's columns. One serves any number of threads.
 #[derive(Debug)]
 pub struct Shape {
-    conversion: Conversion,
+    conversion: Arc<Conversion>,
     /// To the elements of the last exploded list; empty if there is none.
     pub(crate) exploded: Vec<Hop>,
     pub(crate) is_outer: bool,
     pub(crate) filter: Option<Filter>,
-    pub(crate) projection: Projection,
+    pub(crate) projection: Arc<Projection>,
     /// As `exploded`, after the projection.
     pub(crate) shown_exploded: Vec<Hop>,
     pub(crate) allows_dictionaries: bool,
@@ -187,11 +188,11 @@ impl Shape {
             None => None,
         };
         let mut shape = Self {
-            conversion,
+            conversion: Arc::new(conversion),
             exploded,
             is_outer: steps.explode.as_ref().is_some_and(|step| step.is_outer),
             filter,
-            projection,
+            projection: Arc::new(projection),
             shown_exploded,
             allows_dictionaries: false,
             fields: Fields::empty(),
@@ -217,6 +218,12 @@ impl Shape {
         !self.exploded.is_empty() || self.filter.is_some()
     }
 
+    /// The steps that make a row of its record alone. `None` if a record may give several.
+    pub fn of_each_row(&self) -> Option<RowShape> {
+        let (conversion, projection) = (self.conversion.clone(), self.projection.clone());
+        self.exploded.is_empty().then_some(RowShape { conversion, projection })
+    }
+
     /// Casts and pivots a struct of decoded messages. Gives the rows that hold a value which does not fit, too.
     ///
     /// It is [too large](ShapeError::TooLarge) if a pivot's fields would take more than `most_bytes`.
@@ -228,6 +235,20 @@ impl Shape {
     /// Starts on the rows that `records` give. Their messages have been [converted](Self::convert).
     pub fn rows(&self, messages: Column, records: Records) -> Result<ShapedRows> {
         ShapedRows::new(self, messages, records)
+    }
+}
+
+/// The steps of a [`Shape`], for records that are known to fit its casts and to pass its filter.
+#[derive(Debug)]
+pub struct RowShape {
+    conversion: Arc<Conversion>,
+    projection: Arc<Projection>,
+}
+
+impl RowShape {
+    /// Shapes a struct of decoded messages. `most_bytes` is as for [`Shape::convert`].
+    pub fn apply(&self, messages: Column, most_bytes: usize) -> Result<Column> {
+        self.projection.apply(self.conversion.apply(messages, most_bytes, &mut BTreeMap::new())?)
     }
 }
 

@@ -11,7 +11,7 @@ use protolane_shape::{FoundKeys, Slot, rearrange, rearranged_fields};
 
 use super::routes::Routes;
 use super::run::Setup;
-use super::{Resources, Scan, ScanBuilder, ScanHandle, State, Tally};
+use super::{Redecoder, Resources, Scan, ScanBuilder, ScanHandle, State, Tally};
 use crate::dataset::{
     self, Commit, Definition, FieldOrigin, Followed, Ledger, Mode, Partitioning, Place, RejectsFile, Transaction,
 };
@@ -331,12 +331,13 @@ impl Scan {
         output: &Output,
         file_size: u64,
     ) -> Result<Commit> {
-        let Planned { setup, encoder, stored, partitioning, commit, is_first } = planned;
+        let Planned { mut setup, encoder, stored, partitioning, commit, is_first } = planned;
         let (encoder, totals) = (Arc::new(encoder), self.totals.clone());
         if !partitioning.keys.is_empty() {
             let limits = PartitionLimits::new(&setup.resources, &encoder, transaction.place.is_local, file_size);
+            let (redecoder, parts) = (Redecoder::of(&mut setup), transaction.clone());
             self.run_into(setup, &output.parquet, |encoding| {
-                PartitionSink::new((encoder, encoding), (partitioning, stored), transaction.clone(), limits, totals)
+                PartitionSink::new((encoder, encoding), (partitioning, stored), redecoder, parts, limits, totals)
             })?;
             return Ok(commit);
         }

@@ -9,7 +9,7 @@ use protolane_shape::Conformance;
 
 use super::dataset::OpenTable;
 use super::run::Setup;
-use super::{Scan, State};
+use super::{Redecoder, Scan, State};
 use crate::dataset::{self, RejectsFile};
 use crate::error::Public;
 use crate::iceberg::{Consumption, NewFiles, Partitions, RunColumns, Target, labelled};
@@ -136,15 +136,16 @@ impl Scan {
         output: &Output,
         file_size: u64,
     ) -> Result<()> {
-        let Planned { setup, encoder, stored, partitions } = planned;
+        let Planned { mut setup, encoder, stored, partitions } = planned;
         let (encoder, totals) = (Arc::new(encoder), self.totals.clone());
         if partitions.is_single() {
             let destination = Destination::Dataset(files.clone(), file_size);
             self.run_into(setup, &output.parquet, |encoding| ParquetSink::new(encoder, encoding, destination, totals))?;
         } else {
             let limits = PartitionLimits::new(&setup.resources, &encoder, files.are_local(), file_size);
+            let redecoder = Redecoder::of(&mut setup);
             self.run_into(setup, &output.parquet, |encoding| {
-                PartitionSink::new((encoder, encoding), (partitions, stored), files.clone(), limits, totals)
+                PartitionSink::new((encoder, encoding), (partitions, stored), redecoder, files.clone(), limits, totals)
             })?;
         }
         Ok(())

@@ -40,6 +40,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 pub use builder::ScanBuilder;
 use dataset::Lineage;
+pub(crate) use decode::Redecoder;
 use kept::Kept;
 use protolane_cuda::Stream;
 use protolane_io::{Progress, StopFlag};

@@ -32,7 +32,7 @@ impl Schemas for NoSchema {
         let count = rows.len().min(most_kept_rows(made_bytes_per_row, self.chunk_bytes));
         let (origin, rows) = (chunk.provenance.locate(rows.start), rows.start..rows.start + count);
         let columns = self.kept.columns(&chunk.kept, &chunk.provenance, &RowEnvelopes::default(), rows);
-        let table = Table { columns, rows: count, origin: (origin.head.name.clone(), origin.row) };
+        let table = Table { columns, rows: count, origin: (origin.head.name.clone(), origin.row), undecoded: None };
         let footprint =
             Footprint::on(table.gpu(), chunk.bytes.div_ceil(chunk.rows) * count).and_host(made_bytes_per_row * count);
         Ok(Decoded { covered: count, table: Some(table), footprint, report: count, failure: None })

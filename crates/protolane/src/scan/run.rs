@@ -112,7 +112,8 @@ impl Setup {
                         chunk_bytes,
                     )
                 });
-                let decoding = FixedSchema::new(decoder, explainer, self.kept, shaper, tally.clone(), chunk_bytes);
+                let mut decoding = FixedSchema::new(decoder, explainer, self.kept, shaper, tally.clone(), chunk_bytes);
+                decoding.gives_undecoded = sink.takes_undecoded();
                 if let Some(reader) = reader {
                     let enveloped = Enveloped { decoding, reader, writers, skips_other_types, route, tally };
                     let flow = Flow::new(enveloped, transforms, sink, settings, totals);

@@ -1,7 +1,9 @@
 //! Decodes a scan's chunks with one schema, and accounts for each bad row.
 //!
-//! A chunk goes to its device in `stage`, is decoded in `batches`, and those become tables in `tables`.
+//! A chunk goes to its device in `stage`, is decoded in `batches`, and those become tables in `tables`. A sink may
+//! keep records in place of their columns, and have them decoded `again`.
 
+mod again;
 mod batches;
 mod stage;
 mod tables;
@@ -11,6 +13,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use again::Redecoder;
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use protolane_decode::HostRows;
 use protolane_decode::gpu::{GpuDecoder, GpuRows};
@@ -40,6 +43,8 @@ pub(super) struct FixedSchema {
     chunk_bytes: usize,
     /// A row that is too large for a batch may take far more than its job has reserved, so such rows take turns.
     large_row: Mutex<()>,
+    /// Whether the tables that the CPU decodes come with their undecoded rows.
+    pub gives_undecoded: bool,
 }
 
 pub(super) struct StagedChunk {
@@ -140,6 +145,7 @@ impl FixedSchema {
             tally,
             chunk_bytes,
             large_row: Mutex::default(),
+            gives_undecoded: false,
         }
     }
 }

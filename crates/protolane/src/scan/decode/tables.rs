@@ -95,10 +95,12 @@ impl FixedSchema {
         }
         let decoded = decoded.to_column();
         let has_flag = self.decoder.on_error() == OnError::Null;
-        let flag = has_flag.then(|| Column::Host(Arc::new(BooleanArray::new(is_bad.clone(), None))));
+        let mut after =
+            Vec::from_iter(has_flag.then(|| Column::Host(Arc::new(BooleanArray::new(is_bad.clone(), None)))));
+        after.extend(self.record_numbers(chunk, rows.clone(), &is_bad));
         if let Some(shaper) = &self.shaper {
             let messages = message_rows(&is_bad, &undecodable, is_skipping);
-            let batch = info_span!("shape").in_scope(|| shaper.start(decoded, messages, columns, flag))?;
+            let batch = info_span!("shape").in_scope(|| shaper.start(decoded, messages, columns, after))?;
             return self.next_shaped(shaper, chunk, (batch, rows.len()), rows.start..asked_end, report, lane);
         }
         let kept_bytes = count * chunk.kept_bytes_per_row;
@@ -106,8 +108,8 @@ impl FixedSchema {
         let footprint =
             Footprint::on(decoded.gpu(), Column::bytes_of([&decoded]) + kept_on_gpu).and_host(kept_bytes - kept_on_gpu);
         columns.push(decoded);
-        columns.extend(flag);
-        let table = Table { columns, rows: count, origin: chunk.origin(rows.start) };
+        columns.extend(after);
+        let table = self.table(chunk, columns, count, rows.start)?;
         Ok(Decoded { covered: rows.len(), table: Some(table).filter(|_| count > 0), footprint, report, failure: None })
     }
 
@@ -128,9 +130,15 @@ impl FixedSchema {
             covered = 0;
         }
         report.stats.rows = shaped.rows as u64;
-        let table = Table { columns: shaped.columns, rows: shaped.rows, origin: chunk.origin(asked.start) };
+        let table = self.table(chunk, shaped.columns, shaped.rows, asked.start)?;
         let table = Some(table).filter(|table| table.rows > 0);
         Ok(Decoded { covered, table, footprint: shaped.footprint, report, failure: None })
+    }
+
+    /// The table of some `rows` that come from those of the chunk from `start` on.
+    fn table(&self, chunk: &StagedChunk, mut columns: Vec<Column>, rows: usize, start: usize) -> Result<Table> {
+        let undecoded = self.take_undecoded(chunk, &mut columns)?;
+        Ok(Table { columns, rows, origin: chunk.origin(start), undecoded })
     }
 
     /// Ends the scan at a bad row, which still goes to the file of rejects.

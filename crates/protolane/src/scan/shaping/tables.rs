@@ -34,7 +34,7 @@ pub(in crate::scan) struct Unfinished {
 }
 
 pub(in crate::scan) struct ShapedTable {
-    /// The kept ones, a struct of the messages, and perhaps the flag of bad rows.
+    /// The kept ones, a struct of the messages, and those that go after it.
     pub columns: Vec<Column>,
     pub rows: usize,
     pub footprint: Footprint,
@@ -92,16 +92,11 @@ impl Shaper {
         Ok(misfits)
     }
 
-    /// `kept` and `flag` have a row for each of the records that stay, and `rows` has where each one's message is.
-    pub fn start(
-        &self,
-        messages: Column,
-        rows: Vec<u32>,
-        kept: Vec<Column>,
-        flag: Option<Column>,
-    ) -> Result<Unfinished> {
+    /// `kept` and the columns that go `after` the messages have a row for each of the records that stay, and `rows` has
+    /// where each one's message is.
+    pub fn start(&self, messages: Column, rows: Vec<u32>, kept: Vec<Column>, after: Vec<Column>) -> Result<Unfinished> {
         let (kept_count, mut columns) = (kept.len(), Vec::new());
-        for column in kept.iter().chain(&flag) {
+        for column in kept.iter().chain(&after) {
             columns.push(Column::Host(column.on_host().public()?));
         }
         let records = || Records { columns: columns.clone(), messages: rows.clone() };

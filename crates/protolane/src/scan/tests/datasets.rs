@@ -290,6 +290,32 @@ fn partitions_have_one_file_each_and_keep_their_order_in_any_rounds() {
 }
 
 #[test]
+fn wide_rows_that_wait_as_records_keep_their_order_and_their_kept_columns() {
+    let unused: String = (3..70).map(|number| format!("int32 f{number} = {number};")).collect();
+    let source = format!(r#"syntax = "proto3"; message M {{ sfixed32 row = 1; string padding = 2; {unused} }}"#);
+    let (schema, files) = (Schema::from_source(&source).unwrap(), Files::new(&[5, 6, 700, 1199]));
+    let write = |decoder: DecoderBuilder, threads, chunk_bytes| {
+        let output = Output::new(files.path("out/")).partition_by(["bucket(7,row)"]).replace(true);
+        let scan = files.scan(decoder.device(Device::Cpu).on_error(OnError::Null)).keep(["_file", "_row"]);
+        let stats = open(scan.threads(threads), chunk_bytes, &[]).write_to(&output).unwrap();
+        assert_eq!((stats.rows, stats.bad_rows), (ROWS as u64, 4));
+        let read = |path: PathBuf| {
+            let scan = Scan::builder([path]).keep(["_file", "_row", "row", "padding", "_malformed"]).open().unwrap();
+            let (schema, batches) = (scan.schema(), scan.collect::<Result<Vec<_>>>().unwrap());
+            arrow_select::concat::concat_batches(&schema, &batches).unwrap().columns().to_vec()
+        };
+        let parts = files_in(&output.path).into_iter().filter(|path| path.extension().unwrap() == "parquet");
+        parts.map(read).collect::<Vec<_>>()
+    };
+    // Narrow rows wait as columns. So does a table of one row, as some are in the smallest chunks.
+    let expected = write(decoder(), 1, 1 << 20);
+    assert_eq!(expected.len(), 8);
+    for (threads, chunk_bytes) in [(1, 1 << 20), (2, 4000), (5, CHUNK_BYTES)] {
+        assert_eq!(write(Decoder::builder(&schema), threads, chunk_bytes), expected);
+    }
+}
+
+#[test]
 fn a_gpu_follows_nested_columns_as_the_cpu_does() {
     const SCHEMAS: [&str; 2] = [
         "message M { int32 a = 1; repeated N items = 2; string gone = 3; } message N { int32 x = 1; bytes y = 2; }",

@@ -2,6 +2,7 @@
 //!
 //! A GPU sorts each table. On the CPU a table has too few rows of each partition to be worth a call for each column, so
 //! tables are first joined into a **block**. That goes a column at a time, which then stays in cache while it is sorted.
+//! Undecoded rows have few columns, so each table of those is sorted by itself.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,13 +12,13 @@ use arrow_array::{Array, ArrayRef, UInt32Array};
 use arrow_select::{concat::concat, take::take};
 use protolane_cuda::DeviceError;
 use protolane_parquet::Column;
-use protolane_pipeline::{Footprint, InOrder, Job, Lane, Position, Reservation, SinkWriter};
+use protolane_pipeline::{Footprint, InOrder, Job, Lane, Position, Reservation, SinkWriter, Table};
 use protolane_shape::ShapeError;
 use protolane_shape::partition::take_rows;
 use tracing::info_span;
 
 use super::round::Rounds;
-use super::{PartitionSink, Result};
+use super::{PartitionSink, Result, on_host, undecoded};
 use crate::error::{IntoError, Public};
 
 /// Each partition's slice of a table costs a GPU a launch and a wait. With more than this, the CPU is given the table.
@@ -30,11 +31,15 @@ const LEAST_VALUE_BYTES: usize = 4;
 /// Rows in which those of a partition lie together.
 pub(crate) struct Sorted {
     pub(super) columns: Vec<Column>,
+    pub(super) is_undecoded: bool,
     pub(super) gpu: Option<usize>,
     /// A partition may have several.
     pub(super) runs: Vec<(u32, Range<usize>)>,
+    /// As decoded columns.
     pub(super) row_bytes: usize,
-    pub(super) memory: Reservation,
+    /// Its memory, or that of its decoded columns if that is more. Longer rounds of records are no faster.
+    pub(super) share_of_round: usize,
+    _memory: Reservation,
 }
 
 /// A table on the host, with the partition of each row.
@@ -82,6 +87,12 @@ fn sort_order(partitions: &[u32]) -> (Vec<u32>, Vec<(u32, Range<usize>)>) {
     (order, runs)
 }
 
+/// What one row takes, of columns that have these `bytes`.
+fn row_bytes(sink: &PartitionSink, bytes: usize, runs: &[(u32, Range<usize>)]) -> usize {
+    let rows = runs.last().map_or(1, |(_, rows)| rows.end);
+    bytes.div_ceil(rows).max(sink.encoder.leaf_count() * LEAST_VALUE_BYTES)
+}
+
 impl Sorted {
     fn new(
         sink: &PartitionSink,
@@ -92,9 +103,23 @@ impl Sorted {
         let (gpu, bytes) = (columns.iter().find_map(Column::gpu), Column::bytes_of(&columns));
         memory
             .resize(Footprint::on(gpu, bytes).and_host(2 * size_of_val(&runs[..]) + sink.encoder.metadata_bytes() / 8));
-        let rows = runs.last().map_or(1, |(_, rows)| rows.end);
-        let row_bytes = bytes.div_ceil(rows).max(sink.encoder.leaf_count() * LEAST_VALUE_BYTES);
-        Self { columns, gpu, runs, row_bytes, memory }
+        let row_bytes = row_bytes(sink, bytes, &runs);
+        let share_of_round = memory.footprint().total();
+        Self { columns, is_undecoded: false, gpu, runs, row_bytes, share_of_round, _memory: memory }
+    }
+
+    /// `memory` counts the columns that these rows were decoded to.
+    fn undecoded(
+        sink: &PartitionSink,
+        columns: Vec<Column>,
+        runs: Vec<(u32, Range<usize>)>,
+        mut memory: Reservation,
+    ) -> Self {
+        let decoded_bytes = memory.footprint().total();
+        let row_bytes = row_bytes(sink, decoded_bytes, &runs);
+        memory.resize(Footprint::host(Column::bytes_of(&columns) + 2 * size_of_val(&runs[..])));
+        let share_of_round = memory.footprint().total().max(decoded_bytes);
+        Self { columns, is_undecoded: true, gpu: None, runs, row_bytes, share_of_round, _memory: memory }
     }
 }
 
@@ -115,11 +140,12 @@ fn sort_on_gpu(sink: &PartitionSink, columns: &[Column], order: Vec<u32>, lane: 
 impl Divided {
     pub(super) fn new(
         sink: &PartitionSink,
-        columns: Vec<Column>,
+        table: Table,
         partitions: Vec<u32>,
         mut memory: Reservation,
         lane: &Lane,
     ) -> Result<Self> {
+        let columns = sink.divider.stored(table.columns);
         let changes = partitions.windows(2).filter(|pair| pair[0] != pair[1]).count();
         let gpu = columns.iter().find_map(Column::gpu);
         let stays_on_gpu = gpu.is_some_and(|gpu| sink.encoding.gpus.contains(&gpu));
@@ -133,7 +159,13 @@ impl Divided {
         {
             return Ok(Self::Sorted(Sorted::new(sink, sorted, runs, memory)));
         }
-        let columns = sink.on_host(&columns)?;
+        if let Some(rows) = table.undecoded
+            && let (order, runs) = sort_order(&partitions)
+            && let Some(sorted) = undecoded::sort(sink, &rows, order, &runs, memory.footprint().total())?
+        {
+            return Ok(Self::Sorted(Sorted::undecoded(sink, sorted, runs, memory)));
+        }
+        let columns = on_host(&columns, &sink.schema)?;
         let held = Column::bytes_of(&Vec::from_iter(columns.iter().cloned().map(Column::Host)));
         memory.resize(Footprint::host(held + size_of_val(&partitions[..]) + sink.encoder.metadata_bytes() / 8));
         let bytes = memory.footprint().total().max(partitions.len() * sink.encoder.leaf_count() * LEAST_VALUE_BYTES);

@@ -3,10 +3,13 @@
 //! Tables are sorted by partition, and wait until they fill a **round**. Each partition's rows of that round then become a row group in its file, if
 //! they are enough for one and the file can stay open. Otherwise they go to a temporary file, until they are enough or
 //! the input ends. So in whatever order the rows come, a small partition gets one file.
+//!
+//! Rows of many columns wait `undecoded`, as their records, and are decoded again for their row group.
 
 mod blocks;
 mod round;
 mod spill;
+mod undecoded;
 mod writer;
 
 use std::collections::HashMap;
@@ -22,7 +25,7 @@ use spill::Spill;
 
 use super::{Divider, Encoding, Parts};
 use crate::error::Public;
-use crate::scan::Resources;
+use crate::scan::{Redecoder, Resources};
 use crate::{Error, ErrorKind};
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -34,7 +37,11 @@ const MOST_OPEN_FILES: usize = 128;
 const LEAST_GROUP_BYTES: usize = 4 << 20;
 const LEAST_CHUNK_BYTES: usize = 64 << 10;
 /// What the footers of all open files may weigh. Under a limit on memory they go to temporary files instead.
-const FOOTER_BYTES: usize = 1 << 30;
+const FOOTER_BYTES: usize = 128 << 20;
+/// About what a column chunk takes in the footer of an open file, once that has been shrunk.
+const FOOTER_CHUNK_BYTES: usize = 256;
+/// Sorting fewer leaf columns than this is faster than decoding them again.
+const LEAST_LEAVES_TO_REDECODE: usize = 64;
 
 /// Sizes are those of columns in memory, but for a file's.
 pub(crate) struct PartitionLimits {
@@ -50,6 +57,7 @@ pub(crate) struct PartitionLimits {
     open_files: usize,
     file_size: u64,
     footer_bytes: usize,
+    cores: usize,
 }
 
 impl PartitionLimits {
@@ -76,6 +84,7 @@ impl PartitionLimits {
             open_files,
             file_size,
             footer_bytes,
+            cores: resources.cores,
         }
     }
 }
@@ -86,6 +95,8 @@ pub(crate) struct PartitionSink {
     divider: Box<dyn Divider>,
     /// The columns that files hold.
     schema: SchemaRef,
+    /// `None` if rows always wait as columns.
+    redecoder: Option<Redecoder>,
     parts: Arc<dyn Parts>,
     limits: PartitionLimits,
     totals: Totals,
@@ -105,12 +116,14 @@ impl PartitionSink {
     pub fn new(
         (encoder, encoding): (Arc<Encoder>, Encoding),
         (divider, schema): (impl Divider + 'static, SchemaRef),
+        redecoder: Option<Redecoder>,
         parts: Arc<dyn Parts>,
         limits: PartitionLimits,
         totals: Totals,
     ) -> Self {
         let (divider, spill) = (Box::new(divider), Spill::new(parts.spill_folder()));
         Self {
+            redecoder: redecoder.filter(|_| encoder.leaf_count() >= LEAST_LEAVES_TO_REDECODE),
             encoder,
             encoding,
             divider,
@@ -129,16 +142,18 @@ impl PartitionSink {
         Position::default().after(self.jobs.fetch_add(1, Relaxed))
     }
 
-    /// The columns on the host, with the types that files hold.
-    fn on_host(&self, columns: &[Column]) -> crate::Result<Vec<ArrayRef>> {
-        let typed = columns.iter().zip(self.schema.fields());
-        typed.map(|(column, field)| column.on_host_as(field.data_type()).public()).collect()
+    /// The columns of rows that wait.
+    fn schema_of(&self, is_undecoded: bool) -> &SchemaRef {
+        match &self.redecoder {
+            Some(redecoder) if is_undecoded => &redecoder.schema,
+            _ => &self.schema,
+        }
     }
 
     /// Whether a file with this many row groups has had its share of the memory for footers.
     fn is_footer_full(&self, groups: usize) -> bool {
         let files = lock(&self.folders).names.len().clamp(1, MOST_OPEN_FILES);
-        groups * self.encoder.metadata_bytes() > self.limits.footer_bytes / files
+        groups * self.encoder.leaf_count() * FOOTER_CHUNK_BYTES > self.limits.footer_bytes / files
     }
 
     fn numbers_of(&self, names: Vec<String>) -> Result<Vec<u32>> {
@@ -171,6 +186,11 @@ impl PartitionSink {
     }
 }
 
+/// The columns on the host, with the types of `schema`.
+fn on_host(columns: &[Column], schema: &SchemaRef) -> crate::Result<Vec<ArrayRef>> {
+    columns.iter().zip(schema.fields()).map(|(column, field)| column.on_host_as(field.data_type()).public()).collect()
+}
+
 impl Sink for PartitionSink {
     type Prepared = Divided;
     type Writer = Blocks;
@@ -184,6 +204,10 @@ impl Sink for PartitionSink {
         Ok(Blocks::new(self.clone()))
     }
 
+    fn takes_undecoded(&self) -> bool {
+        self.redecoder.is_some()
+    }
+
     fn prepare(&self, table: Table, _: Position, memory: Reservation, lane: &Lane) -> Result<Divided> {
         let (folders, mut partitions) = self.divider.divide(&table.columns, table.rows).map_err(|error| {
             let (file, row) = &table.origin;
@@ -194,6 +218,6 @@ impl Sink for PartitionSink {
         for partition in &mut partitions {
             *partition = numbers[*partition as usize];
         }
-        Divided::new(self, self.divider.stored(table.columns), partitions, memory, lane)
+        Divided::new(self, table, partitions, memory, lane)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow_array::Array;
+use arrow_schema::SchemaRef;
 use arrow_select::concat::concat;
 use protolane_parquet::Column;
 use protolane_pipeline::{Footprint, InOrder, Job, Lane, Position, Reservation, lock};
@@ -13,7 +14,7 @@ use tracing::info_span;
 
 use super::blocks::Sorted;
 use super::writer::{Action, PartitionWriter, Rows};
-use super::{PartitionSink, Result};
+use super::{PartitionSink, Result, on_host};
 use crate::error::Public;
 
 /// A job may copy its rows, and then encodes them.
@@ -31,7 +32,7 @@ struct Partition {
     is_open: bool,
 }
 
-/// One turn of a partition's writer.
+/// One turn of a partition's writer. Its pieces are all undecoded, or none is.
 struct Task {
     writer: OrderedWriter,
     turn: usize,
@@ -54,7 +55,7 @@ impl Rounds {
     }
 
     pub fn add(&mut self, table: Sorted, lane: &Lane) {
-        self.bytes += table.memory.footprint().total();
+        self.bytes += table.share_of_round;
         self.tables.push(table);
         if self.bytes >= self.sink.limits.round_bytes {
             self.end_round(false, lane);
@@ -149,10 +150,12 @@ impl Partition {
         tasks: &mut Vec<Task>,
     ) {
         let before_last = if action == Action::Spill { Action::Spill } else { Action::Add };
-        let (mut own, mut bytes) = (Vec::new(), 0);
+        let (mut own, mut bytes) = (Vec::<Piece>::new(), 0);
         for (table, mut rows) in pieces {
             while !rows.is_empty() {
-                if bytes >= most_bytes {
+                let differs =
+                    own.last().is_some_and(|(last, _)| tables[*last].is_undecoded != tables[table].is_undecoded);
+                if bytes >= most_bytes || differs {
                     tasks.push(self.task(std::mem::take(&mut own), std::mem::take(&mut bytes), before_last));
                 }
                 let row_bytes = tables[table].row_bytes;
@@ -179,14 +182,15 @@ fn run(
     let memory = Arc::new(memory);
     for Task { writer, turn, pieces, bytes, action } in tasks {
         let is_in_place = is_on_gpu || pieces.iter().all(|(table, _)| tables[*table].gpu.is_none());
+        let is_undecoded = pieces.iter().any(|(table, _)| tables[*table].is_undecoded);
         let mut batches: Vec<Vec<Column>> = Vec::with_capacity(pieces.len());
         for (table, rows) in pieces {
             batches.push(tables[table].columns.iter().map(|column| column.slice(rows.clone())).collect());
         }
-        if !batches.is_empty() && (action == Action::Spill || !is_in_place) {
-            batches = vec![join_on_host(sink, &batches)?];
+        if !batches.is_empty() && (action == Action::Spill || !is_in_place || is_undecoded) {
+            batches = vec![join_on_host(&batches, sink.schema_of(is_undecoded))?];
         }
-        let rows = Rows { batches, bytes, _held: Some((memory.clone(), tables.clone())) };
+        let rows = Rows { batches, is_undecoded, bytes, _held: Some((memory.clone(), tables.clone())) };
         let turn = Position::default().after(turn);
         writer
             .put(turn..turn.after(1), (rows, action), |writer, (rows, action)| writer.take(sink, rows, action, lane))?;
@@ -195,10 +199,10 @@ fn run(
     Ok(())
 }
 
-fn join_on_host(sink: &PartitionSink, batches: &[Vec<Column>]) -> Result<Vec<Column>> {
-    let batches = batches.iter().map(|columns| sink.on_host(columns)).collect::<crate::Result<Vec<_>>>()?;
+fn join_on_host(batches: &[Vec<Column>], schema: &SchemaRef) -> Result<Vec<Column>> {
+    let batches = batches.iter().map(|columns| on_host(columns, schema)).collect::<crate::Result<Vec<_>>>()?;
     let mut columns = Vec::new();
-    for index in 0..sink.schema.fields().len() {
+    for index in 0..schema.fields().len() {
         let parts: Vec<&dyn Array> = batches.iter().map(|batch| &*batch[index]).collect();
         columns.push(Column::Host(concat(&parts).public()?));
     }

@@ -9,7 +9,7 @@ use tracing::info_span;
 
 use super::blocks::Sorted;
 use super::spill::Spilled;
-use super::{PartitionSink, Result};
+use super::{PartitionSink, Result, on_host};
 use crate::dataset::NewPart;
 use crate::error::Public;
 use crate::sinks::{explain, parts};
@@ -17,9 +17,18 @@ use crate::sinks::{explain, parts};
 /// Consecutive rows of a partition.
 pub(super) struct Rows {
     pub batches: Vec<Vec<Column>>,
+    pub is_undecoded: bool,
+    /// As decoded columns.
     pub bytes: usize,
     /// The memory of their job, and the tables that they are slices of.
     pub _held: Option<(Arc<Reservation>, Arc<[Sorted]>)>,
+}
+
+/// [`Rows`] that are in the temporary file.
+struct SpilledRows {
+    place: Spilled,
+    is_undecoded: bool,
+    bytes: usize,
 }
 
 /// What is done with some rows. All but `Spill` first take up the rows that have been spilled.
@@ -35,8 +44,7 @@ pub(super) enum Action {
 pub(super) struct PartitionWriter {
     folder: String,
     number: u32,
-    /// Each with its bytes in memory.
-    spilled: Vec<(Spilled, usize)>,
+    spilled: Vec<SpilledRows>,
     /// The next row group.
     waiting: Vec<Rows>,
     waiting_bytes: usize,
@@ -63,16 +71,18 @@ impl PartitionWriter {
 
     pub fn take(&mut self, sink: &PartitionSink, rows: Rows, action: Action, lane: &Lane) -> Result<()> {
         if action == Action::Spill {
+            let (is_undecoded, schema) = (rows.is_undecoded, sink.schema_of(rows.is_undecoded));
             for columns in &rows.batches {
-                let batch = RecordBatch::try_new(sink.schema.clone(), sink.on_host(columns)?).public()?;
-                self.spilled.push((sink.spill.write(&batch)?, rows.bytes / rows.batches.len()));
+                let batch = RecordBatch::try_new(schema.clone(), on_host(columns, schema)?).public()?;
+                let (place, bytes) = (sink.spill.write(&batch)?, rows.bytes / rows.batches.len());
+                self.spilled.push(SpilledRows { place, is_undecoded, bytes });
             }
             return Ok(());
         }
-        for (spilled, bytes) in std::mem::take(&mut self.spilled) {
+        for SpilledRows { place, is_undecoded, bytes } in std::mem::take(&mut self.spilled) {
             let as_columns = |batch: &RecordBatch| batch.columns().iter().cloned().map(Column::Host).collect();
-            let batches = sink.spill.read(spilled)?.iter().map(as_columns).collect();
-            self.add(sink, Rows { batches, bytes, _held: None }, lane)?;
+            let batches = sink.spill.read(place)?.iter().map(as_columns).collect();
+            self.add(sink, Rows { batches, is_undecoded, bytes, _held: None }, lane)?;
         }
         self.add(sink, rows, lane)?;
         if action != Action::Add {
@@ -81,10 +91,27 @@ impl PartitionWriter {
         if action == Action::EndFile {
             self.end_file(sink)?;
         }
+        if let (Action::EndGroup, Some((file, _))) = (action, &mut self.file) {
+            file.shrink().map_err(|error| explain(sink.parts.name(), error))?;
+        }
         Ok(())
     }
 
     fn add(&mut self, sink: &PartitionSink, rows: Rows, lane: &Lane) -> Result<()> {
+        let Some(redecoder) = sink.redecoder.as_ref().filter(|_| rows.is_undecoded) else {
+            return self.add_decoded(sink, rows, lane);
+        };
+        for undecoded in &rows.batches {
+            redecoder.decode(undecoded, lane, &mut |columns| {
+                let columns = sink.divider.stored(columns);
+                let bytes = Column::bytes_of(&columns);
+                self.add_decoded(sink, Rows { batches: vec![columns], is_undecoded: false, bytes, _held: None }, lane)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add_decoded(&mut self, sink: &PartitionSink, rows: Rows, lane: &Lane) -> Result<()> {
         if self.waiting_bytes >= sink.limits.most_group_bytes {
             self.end_group(sink, lane)?;
         }
