@@ -6,7 +6,7 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::ChunkReader;
 
-use super::compact::{CompactReader, Kind};
+use super::compact::{CompactReader, FieldHeader, Kind};
 use super::source::Cursor;
 use super::{Plan, Result, guarded};
 
@@ -27,7 +27,7 @@ pub enum PageKind {
     DataV1,
     DataV2,
     Dictionary,
-    /// Also a page that lacks the header of its own type.
+    /// Also a page that lacks the header of its own type, or a field that is required.
     #[default]
     Other,
 }
@@ -59,6 +59,25 @@ fn count(reader: &mut CompactReader) -> Option<u64> {
     u32::try_from(reader.integer()?).ok().map(u64::from)
 }
 
+/// The required fields of a header that have not come yet. They are its first ones, and all are integers.
+struct Missing(u8);
+
+impl Missing {
+    fn first(count: u32) -> Self {
+        Self((1 << count) - 1)
+    }
+
+    fn note(&mut self, field: FieldHeader) {
+        if field.kind == Kind::Integer && (1..=8).contains(&field.id) {
+            self.0 &= !(1 << (field.id - 1));
+        }
+    }
+
+    fn is_none(&self) -> bool {
+        self.0 == 0
+    }
+}
+
 impl PageHeader {
     pub fn is_data(&self) -> bool {
         matches!(self.kind, PageKind::DataV1 | PageKind::DataV2)
@@ -80,15 +99,17 @@ impl PageHeader {
 
     fn parse(reader: &mut CompactReader) -> Option<Self> {
         let (mut page, mut page_type) = (Self::default(), None);
+        let (mut missing, mut is_own_whole) = (Missing::first(3), false);
         reader.fields(|reader, field| {
+            missing.note(field);
             match (field.id, field.kind) {
                 (1, Kind::Integer) => page_type = Some(reader.integer()?),
                 (2, Kind::Integer) => page.inflated_bytes = count(reader)?,
                 (3, Kind::Integer) => page.stored_bytes = count(reader)?,
                 (4, Kind::Integer) => page.checksum = Some(reader.integer()? as u32),
-                (5, Kind::Struct) => page.parse_own(PageKind::DataV1, reader)?,
-                (7, Kind::Struct) => page.parse_own(PageKind::Dictionary, reader)?,
-                (8, Kind::Struct) => page.parse_own(PageKind::DataV2, reader)?,
+                (5, Kind::Struct) => is_own_whole = page.parse_own(PageKind::DataV1, reader)?,
+                (7, Kind::Struct) => is_own_whole = page.parse_own(PageKind::Dictionary, reader)?,
+                (8, Kind::Struct) => is_own_whole = page.parse_own(PageKind::DataV2, reader)?,
                 _ => reader.skip(field.kind)?,
             }
             Some(())
@@ -97,17 +118,27 @@ impl PageHeader {
             (page_type?, page.kind),
             (0, PageKind::DataV1) | (2, PageKind::Dictionary) | (3, PageKind::DataV2)
         );
-        Some(if is_its_type { page } else { Self { kind: PageKind::Other, ..page } })
+        Some(if is_its_type && is_own_whole && missing.is_none() {
+            page
+        } else {
+            Self { kind: PageKind::Other, ..page }
+        })
     }
 
-    /// Reads the header that only pages of this kind have.
-    fn parse_own(&mut self, kind: PageKind, reader: &mut CompactReader) -> Option<()> {
+    /// Reads the header that only pages of this kind have, and says whether it has all its required fields.
+    fn parse_own(&mut self, kind: PageKind, reader: &mut CompactReader) -> Option<bool> {
         use PageKind::*;
         const FALSE: u8 = 2;
         if std::mem::replace(&mut self.kind, kind) != Other {
             return None;
         }
+        let mut missing = Missing::first(match kind {
+            DataV1 => 4,
+            DataV2 => 6,
+            Dictionary | Other => 2,
+        });
         reader.fields(|reader, field| {
+            missing.note(field);
             match (kind, field.id, field.kind) {
                 (_, 1, Kind::Integer) => self.entries = count(reader)?,
                 (DataV1 | Dictionary, 2, Kind::Integer) | (DataV2, 4, Kind::Integer) => self.encoding = count(reader)?,
@@ -121,7 +152,8 @@ impl PageHeader {
                 _ => reader.skip(field.kind)?,
             }
             Some(())
-        })
+        })?;
+        Some(missing.is_none())
     }
 }
 

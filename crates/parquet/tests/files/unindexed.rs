@@ -315,6 +315,22 @@ fn damaged_pages_give_an_error_or_what_the_host_reads() {
     assert!(refused > 30 && changed > 10, "{refused} and {changed}");
 }
 
+/// A missing encoding would be taken for 0, which is plain.
+#[test]
+fn a_page_header_that_lacks_its_encoding_is_refused() {
+    let table = RecordBatch::try_from_iter([("a", Arc::new(Int64Array::from_iter_values(1..40)) as ArrayRef)]).unwrap();
+    for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+        let properties = WriterProperties::builder().set_writer_version(version).set_dictionary_enabled(false);
+        let mut bytes = write_with(&table, properties.set_encoding(Encoding::BYTE_STREAM_SPLIT)).to_vec();
+        // The encoding is the first integer field that holds 9. It becomes a field of one byte.
+        let at = bytes.windows(2).position(|pair| pair == [0x15, 0x12]).unwrap();
+        bytes[at..at + 2].copy_from_slice(&[0x13, 0x7f]);
+        let plan = plan(&bytes.into(), &Request::default());
+        assert!(on_host(&plan).is_err());
+        assert!(matches!(on_gpu(&plan, &Stream::for_tests()), Err(ReadError::File(_))));
+    }
+}
+
 fn parquet_files(folder: &Path) -> Vec<PathBuf> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut files: Vec<_> = paths.filter(|path| path.extension().is_some_and(|own| own == "parquet")).collect();
