@@ -173,6 +173,8 @@ INLINE bool decode_sequences(const u8* stored, const Block& block, Range source,
   Range range = block.sequences;
   bool has_reserved_bits = stored[range.at++] % 4;
   if (has_reserved_bits) return false;
+  // Every lane must be done with the tables of the warp's last block.
+  __syncwarp();
   u32 own_accuracy = 0;
 #pragma unroll 1
   for (u32 code = 0; code < CODES; code++) {
