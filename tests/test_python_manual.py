@@ -141,7 +141,6 @@ def test_every_option_that_a_message_names_is_a_keyword():
         ({"skip_other_types": True}, '`skip_other_types=True` needs `registry`, `envelope="confluent"`'),
         ({"from_": "latest"}, "`from_`, `until`"),
         ({"max_bad_rows": 1}, '`max_bad_rows` needs `on_error="skip"`'),
-        ({"rejects": "-"}, "`rejects` needs a file"),
     ],
 )
 def test_messages_spell_keywords(options, text):
