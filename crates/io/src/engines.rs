@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,10 +10,12 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use crate::paths::folder_of;
-use crate::tree::{self, Tree, ancestors, real_path};
+use crate::tree::{self, Kind, Tree, ancestors, real_path, sorted_entries};
 use crate::{InputFile, IoError, Result};
 
 const SPARK_LOG: &str = "_spark_metadata";
+const STARTED: &str = "_started_";
+const COMMITTED: &str = "_committed_";
 
 /// Whether a file or folder of this name is an engine's bookkeeping, or its work in progress.
 pub(crate) fn is_marker(name: &OsStr) -> bool {
@@ -30,8 +32,7 @@ pub(crate) fn is_marker(name: &OsStr) -> bool {
         "+tmp",
         SPARK_LOG,
     ];
-    const STARTS: [&str; 7] =
-        ["_SUCCESS.", "_started_", "_committed_", "_tmp.", "_task_tmp.", "__magic_", "beam-temp-"];
+    const STARTS: [&str; 7] = ["_SUCCESS.", STARTED, COMMITTED, "_tmp.", "_task_tmp.", "__magic_", "beam-temp-"];
     const ENDS: [&str; 3] = [".crc", "_$folder$", "._COPYING_"];
     let name = name.to_string_lossy();
     let is_unfinished_by_flink =
@@ -40,6 +41,11 @@ pub(crate) fn is_marker(name: &OsStr) -> bool {
         || STARTS.iter().any(|start| name.starts_with(start))
         || ENDS.iter().any(|end| name.ends_with(end))
         || is_unfinished_by_flink
+}
+
+/// Whether a file or folder of this name is left out, unless the user names it.
+pub(crate) fn is_passed_over(name: &OsStr) -> bool {
+    is_marker(name) || name.as_encoded_bytes().starts_with(b".")
 }
 
 /// Reads the commit logs of folders, each once.
@@ -60,12 +66,50 @@ struct FolderCommits {
     transactions: Transactions,
 }
 
+impl FolderCommits {
+    /// Whether the file of this name counts. Where there is no log, all do.
+    fn has_committed(&self, name: &OsStr) -> bool {
+        let is_listed = self.listed.as_ref().is_none_or(|listed| listed.contains(&self.real_path.join(name)));
+        is_listed && self.transactions.has_committed(name)
+    }
+}
+
 impl Commits {
     /// Refuses a folder that is a table or a part of one, or whose log cannot be followed.
     pub fn check_folder(&mut self, folder: &Path) -> Result<()> {
         if self.folders.contains_key(folder) {
             return Ok(());
         }
+        let mut commits = self.without_transactions(folder)?;
+        let markers = self.tree.names_in(folder, &[STARTED, COMMITTED])?;
+        commits.transactions = Transactions::read(folder, &markers, &mut self.log_files)?;
+        self.folders.insert(folder.to_owned(), commits);
+        Ok(())
+    }
+
+    /// Whether a file counts. Where there is no log, all do.
+    pub fn has_committed(&mut self, file: &Path) -> Result<bool> {
+        self.check_folder(folder_of(file))?;
+        Ok(self.folders[folder_of(file)].has_committed(file.file_name().unwrap_or_default()))
+    }
+
+    /// Checks a local folder, and gives the folders and the files that count in it, in order of name. It is read only once.
+    pub fn list_folder(&mut self, folder: &Path) -> Result<Vec<(OsString, io::Result<Kind>)>> {
+        // Spark's log comes first, so that all files of its last batch are in the listing.
+        let mut commits = self.without_transactions(folder)?;
+        let entries = sorted_entries(folder).map_err(|error| IoError::file(folder.display(), error))?;
+        commits.transactions = Transactions::read(folder, entries.iter().map(|(name, _)| name), &mut self.log_files)?;
+        let mut found = Vec::with_capacity(entries.len());
+        for (name, entry) in entries.into_iter().filter(|(name, _)| !is_passed_over(name)) {
+            let kind = Kind::of_entry(&entry);
+            if matches!(kind, Ok(Kind::Folder)) || commits.has_committed(&name) {
+                found.push((name, kind));
+            }
+        }
+        Ok(found)
+    }
+
+    fn without_transactions(&mut self, folder: &Path) -> Result<FolderCommits> {
         let real_path = real_path(folder).map_err(|error| IoError::file(folder.display(), error))?;
         refuse_table_around(&mut self.tree, &real_path)?;
         let mut listed = None;
@@ -78,17 +122,7 @@ impl Commits {
                 break;
             }
         }
-        let transactions = Transactions::read(&mut self.tree, folder, &mut self.log_files)?;
-        self.folders.insert(folder.to_owned(), FolderCommits { real_path, listed, transactions });
-        Ok(())
-    }
-
-    /// Whether a file counts. Where there is no log, all do.
-    pub fn has_committed(&mut self, file: &Path) -> Result<bool> {
-        self.check_folder(folder_of(file))?;
-        let (folder, name) = (&self.folders[folder_of(file)], file.file_name().unwrap_or_default());
-        let is_listed = folder.listed.as_ref().is_none_or(|listed| listed.contains(&folder.real_path.join(name)));
-        Ok(is_listed && folder.transactions.has_committed(&name.to_string_lossy()))
+        Ok(FolderCommits { real_path, listed, transactions: Transactions::default() })
     }
 
     fn spark_log(&mut self, root: &Path) -> Result<Rc<HashSet<PathBuf>>> {
@@ -237,14 +271,19 @@ struct Transactions {
 }
 
 impl Transactions {
-    fn read(tree: &mut Tree, folder: &Path, log_files: &mut Vec<PathBuf>) -> Result<Self> {
+    /// Reads the markers among the `names` in a folder.
+    fn read<'a>(
+        folder: &Path,
+        names: impl IntoIterator<Item = &'a OsString>,
+        log_files: &mut Vec<PathBuf>,
+    ) -> Result<Self> {
         let mut all = Self::default();
-        for name in tree.names_in(folder, &["_started_", "_committed_"])? {
-            let (path, name) = (folder.join(&name), name.to_string_lossy());
-            if let Some(id) = name.strip_prefix("_started_") {
+        for name in names.into_iter().filter(|name| name.as_bytes().starts_with(b"_")) {
+            let (path, name) = (folder.join(name), name.to_string_lossy());
+            if let Some(id) = name.strip_prefix(STARTED) {
                 log_files.push(path);
                 all.ids.insert(id.to_owned());
-            } else if let Some(id) = name.strip_prefix("_committed_") {
+            } else if let Some(id) = name.strip_prefix(COMMITTED) {
                 log_files.push(path.clone());
                 let bytes = tree::read(&path)?;
                 // One that lists nothing is only a marker.
@@ -262,7 +301,11 @@ impl Transactions {
         Ok(all)
     }
 
-    fn has_committed(&self, name: &str) -> bool {
+    fn has_committed(&self, name: &OsStr) -> bool {
+        if self.ids.is_empty() {
+            return true;
+        }
+        let name = &*name.to_string_lossy();
         let id = name.split_once("-tid-").and_then(|(_, rest)| rest.split('-').next());
         let has_markers = id.is_some_and(|id| self.ids.contains(id));
         !self.removed.contains(name) && (!has_markers || self.added.contains(name))

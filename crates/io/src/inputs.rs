@@ -1,15 +1,15 @@
 //! From the paths that a user gives to a list of files.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::fs::Metadata;
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use protolane_store::open_bucket;
 
-use crate::engines::{Commits, is_marker};
+use crate::engines::{Commits, is_marker, is_passed_over};
 use crate::paths::folder_of;
+use crate::tree::Kind;
 use crate::{Framing, GivenReader, IoError, Result, Share, check_url, is_url};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -113,18 +113,10 @@ pub fn find_inputs_with(
         } else if let Some(pattern) = pattern {
             listing.add_matches(pattern)?;
         } else {
-            listing.add(path, path.metadata())?;
+            listing.add(path.clone(), Kind::of_path(path))?;
         }
     }
     Ok(FoundInputs { files: listing.inputs, commit_logs: listing.commits.log_files, excluded: listing.excluded })
-}
-
-fn is_passed_over(name: &OsStr) -> bool {
-    is_marker(name) || name.as_encoded_bytes().starts_with(b".")
-}
-
-fn is_folder(metadata: &io::Result<Metadata>) -> bool {
-    metadata.as_ref().is_ok_and(Metadata::is_dir)
 }
 
 #[derive(Default)]
@@ -230,8 +222,11 @@ impl Listing {
     }
 
     fn add_found(&mut self, path: &Path) -> Result<()> {
-        let metadata = path.metadata();
-        if is_folder(&metadata) || self.commits.has_committed(path)? { self.add(path, metadata) } else { Ok(()) }
+        let kind = Kind::of_path(path);
+        if matches!(kind, Ok(Kind::Folder)) || self.commits.has_committed(path)? {
+            self.add(path.to_owned(), kind)?;
+        }
+        Ok(())
     }
 
     fn is_excluded(&self, path: &Path) -> bool {
@@ -248,33 +243,31 @@ impl Listing {
         })
     }
 
-    /// A file that is excluded need not have `metadata`.
-    fn add(&mut self, path: &Path, metadata: io::Result<Metadata>) -> Result<()> {
-        if self.is_excluded(path) && !is_folder(&metadata) {
-            self.excluded.push(path.to_owned());
-            return Ok(());
+    /// A file that is excluded need not have a `kind`.
+    fn add(&mut self, path: PathBuf, kind: io::Result<Kind>) -> Result<()> {
+        match kind {
+            Ok(Kind::Folder) => return self.add_folder(&path),
+            _ if self.is_excluded(&path) => self.excluded.push(path),
+            Ok(Kind::File { size, version }) => {
+                let (size, version) = (Some(size), Some(version));
+                self.inputs.push(Input { path: Some(path), size, version, ..Input::default() });
+            }
+            Ok(Kind::Pipe) => self.inputs.push(Input { path: Some(path), ..Input::default() }),
+            Err(error) => return Err(IoError::file(path.display(), error)),
         }
-        let failed = |error| IoError::file(path.display(), error);
-        let metadata = metadata.map_err(failed)?;
-        if !metadata.is_dir() {
-            let size = metadata.is_file().then_some(metadata.len());
-            let version = metadata.is_file().then(|| protolane_store::local_version(&metadata));
-            self.inputs.push(Input { path: Some(path.to_owned()), size, version, ..Input::default() });
-            return Ok(());
-        }
-        let real_path = path.canonicalize().map_err(failed)?;
+        Ok(())
+    }
+
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let real_path = folder.canonicalize().map_err(|error| IoError::file(folder.display(), error))?;
         if self.above.contains(&real_path) {
             return Ok(());
         }
-        self.commits.check_folder(path)?;
-        let names = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-        let mut names: Vec<OsString> = names.map_err(failed)?;
-        names.sort();
         self.above.push(real_path);
-        for name in names {
-            if !is_passed_over(&name) {
-                self.add_found(&path.join(name))?;
-            }
+        let found = self.commits.list_folder(folder)?;
+        self.inputs.reserve(found.len());
+        for (name, kind) in found {
+            self.add(folder.join(name), kind)?;
         }
         self.above.pop();
         Ok(())

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
+use std::fs::{DirEntry, Metadata};
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use protolane_store::{is_url, open_bucket};
+use protolane_store::{is_url, local_version, open_bucket};
 
 use crate::{Input, IoError, Result};
 
@@ -17,6 +18,50 @@ pub(crate) struct Tree {
     objects: BTreeMap<String, (u64, String)>,
     /// The starts of URLs for which `objects` is complete.
     listed: HashSet<String>,
+}
+
+/// What a local path leads to.
+pub(crate) enum Kind {
+    Folder,
+    File {
+        size: u64,
+        version: String,
+    },
+    /// Or a device.
+    Pipe,
+}
+
+impl Kind {
+    pub fn of_path(path: &Path) -> io::Result<Self> {
+        Ok(Self::of(&path.metadata()?))
+    }
+
+    /// This is quicker, since the system need not walk the folder's path again.
+    pub fn of_entry(entry: &DirEntry) -> io::Result<Self> {
+        let metadata = entry.metadata()?;
+        if metadata.is_symlink() { Self::of_path(&entry.path()) } else { Ok(Self::of(&metadata)) }
+    }
+
+    fn of(metadata: &Metadata) -> Self {
+        if metadata.is_dir() {
+            Self::Folder
+        } else if metadata.is_file() {
+            Self::File { size: metadata.len(), version: local_version(metadata) }
+        } else {
+            Self::Pipe
+        }
+    }
+}
+
+/// All that is in a local folder, in order of name.
+pub(crate) fn sorted_entries(folder: &Path) -> io::Result<Vec<(OsString, DirEntry)>> {
+    let mut entries = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        entries.push((entry.file_name(), entry));
+    }
+    entries.sort_unstable_by(|first, second| first.0.cmp(&second.0));
+    Ok(entries)
 }
 
 /// A folder and those above it, up to the root or the bucket.
