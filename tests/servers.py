@@ -116,15 +116,19 @@ def spark_lake(spark, catalog):
 
 
 class Topic:
-    """A new topic, whose partitions all have a leader. `url` is what protolane takes."""
+    """A new topic, whose partitions all have a leader. `url` is what protolane takes.
 
-    def __init__(self, kafka, partitions=1, config=None, name=None):
+    `replicas` has the ids of each partition's brokers, its leader first.
+    """
+
+    def __init__(self, kafka, partitions=1, config=None, name=None, replicas=None):
         from confluent_kafka.admin import AdminClient, NewTopic
 
         self.kafka, self.name = kafka, name or f"topic{next(NUMBERS)}"
         self.url = f"kafka://{kafka.address}/{self.name}"
         self.admin = AdminClient(self.client_properties())
-        wanted = NewTopic(self.name, partitions, 1, config=config or {})
+        places = {"replica_assignment": replicas} if replicas else {"replication_factor": 1}
+        wanted = NewTopic(self.name, partitions, config=config or {}, **places)
         self.admin.create_topics([wanted])[self.name].result()
         self.partitions = partitions
         wait_until(self.is_served, "the new topic")

@@ -44,6 +44,29 @@ pub struct Partition {
     pub next: i64,
     /// No record from this offset on is taken.
     pub end: i64,
+    /// The offset and the timestamp of the last record that was taken.
+    ///
+    /// A broker that lacks the last records can become the leader, and then gives their offsets to new ones. So this
+    /// record is fetched again, to see that it is still the same. Its leader epoch would tell that too, but a timestamp
+    /// means the same in every service that speaks Kafka's protocol.
+    pub last_record: Option<(i64, i64)>,
+}
+
+impl Partition {
+    /// Fails, once, if this `record` has taken the place of the last one.
+    #[cold]
+    fn check_earlier(&mut self, record: Record) -> Result<()> {
+        let Some((offset, timestamp)) = self.last_record else { return Ok(()) };
+        if record.offset() != offset || record.timestamp() == Some(timestamp) {
+            return Ok(());
+        }
+        self.last_record = record.timestamp().map(|timestamp| (offset, timestamp));
+        let Self { topic, number, next, .. } = self;
+        Err(KafkaError::Overwritten(format!(
+            "the record at offset {offset} in partition {number} of {topic} is not the one that was read there: Kafka has \
+             lost records or this is another cluster, so some records before offset {next} have not been read"
+        )))
+    }
 }
 
 /// The fields are dropped in this order, and the client must be the last.
@@ -63,7 +86,8 @@ impl Handles {
     }
 }
 
-/// Gives the committed records of its partitions, each once and in order. After an error it must not be read any more.
+/// Gives the committed records of its partitions, each once and in order. After any error but
+/// [`KafkaError::Overwritten`], it must not be read any more.
 pub struct Consumer {
     /// `None` only while it is dropped.
     handles: Option<Handles>,
@@ -198,7 +222,8 @@ impl Consumer {
                     return Err(self.failure(Code::Unknown, &format!("partition {number} of {topic} has no queue")));
                 };
                 self.handles_mut().partition_queues.push(queue);
-                let placed = fetched.add_partition(topic, number).set_offset(Offset::Offset(partition.next));
+                let first = partition.last_record.map_or(partition.next, |(offset, _)| offset);
+                let placed = fetched.add_partition(topic, number).set_offset(Offset::Offset(first));
                 placed.map_err(|error| self.request_failure("seek", &error))?;
             }
             self.indexes.entry(topic.clone()).or_default().insert(number, self.partitions.len());
@@ -249,6 +274,9 @@ impl Consumer {
                     break;
                 }
                 partition.next = offset + 1;
+                partition.last_record = Record(message).timestamp().map(|timestamp| (offset, timestamp));
+            } else if message.is_record() && offset < partition.next {
+                partition.check_earlier(Record(message))?;
             } else if message.is_record() || message.error().0 == Code::PartitionEOF {
                 // All that lay before it was markers of transactions, was aborted, or has been compacted away.
                 partition.next = partition.next.max(offset.min(partition.end));

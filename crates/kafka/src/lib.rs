@@ -24,6 +24,9 @@ pub enum KafkaError {
     /// There is no topic with this name.
     #[error("Kafka has no topic {0}")]
     NoTopic(String),
+    /// Kafka has lost a partition's last records, and has given their offsets to others. The consumer may go on.
+    #[error("{0}")]
+    Overwritten(String),
     /// Waiting will not help.
     #[error("{0}")]
     Failed(String),

@@ -17,6 +17,9 @@ pub(crate) struct TopicOffsets {
     pub id: Option<String>,
     /// For each partition, the first offset that has not been taken.
     pub next: BTreeMap<i32, i64>,
+    /// For some of those, the offset and the timestamp of the last record that was taken.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub last: BTreeMap<i32, (i64, i64)>,
 }
 
 impl Offsets {
@@ -38,12 +41,18 @@ impl Offsets {
         self.0.entry(topic.to_owned()).or_default().next.insert(partition, next);
     }
 
-    /// Whether an [update](Self::update) with `newer` would change anything.
+    #[cfg(feature = "kafka")]
+    pub fn last_record(&self, topic: &str, partition: i32) -> Option<(i64, i64)> {
+        self.0.get(topic)?.last.get(&partition).copied()
+    }
+
+    /// Whether an [update](Self::update) with `newer` would change an offset or an id.
     #[cfg(feature = "kafka")]
     pub fn lacks(&self, newer: &Self) -> bool {
         let mut updated = self.clone();
         updated.update(newer);
-        updated != *self
+        let is_same = |(new, old): (&TopicOffsets, &TopicOffsets)| new.id == old.id && new.next == old.next;
+        !updated.0.keys().eq(self.0.keys()) || !updated.0.values().zip(self.0.values()).all(is_same)
     }
 
     /// Takes the partitions that `newer` has, and keeps the others.
@@ -52,6 +61,8 @@ impl Offsets {
             let own = self.0.entry(topic.clone()).or_default();
             own.id = offsets.id.clone().or(own.id.take());
             own.next.extend(&offsets.next);
+            own.last.retain(|partition, _| !offsets.next.contains_key(partition));
+            own.last.extend(&offsets.last);
         }
     }
 }

@@ -38,6 +38,8 @@ pub(crate) struct Subscription {
     verified: i64,
     /// Whether a topic has been made anew since then.
     is_replaced: bool,
+    /// Those that have been accepted since it started, and not told yet.
+    losses: Vec<String>,
     /// After this, nothing more is taken.
     failure: Option<Error>,
 }
@@ -76,6 +78,7 @@ impl Subscription {
             surveyed: Instant::now(),
             verified: 0,
             is_replaced: false,
+            losses: Vec::new(),
             failure: None,
         })
     }
@@ -115,7 +118,7 @@ impl Subscription {
                 if next < end && (next < present.start || present.end < end) {
                     return Err(changed());
                 }
-                partitions.push(Partition { topic: name.clone(), number, next, end });
+                partitions.push(Partition { topic: name.clone(), number, next, end, last_record: None });
             }
         }
         self.takes_new_partitions = false;
@@ -149,8 +152,10 @@ impl Subscription {
     /// For each partition, the first offset that has not been taken.
     pub fn positions(&self) -> Offsets {
         let mut positions = self.reset.clone();
-        for Partition { topic, number, next, .. } in self.consumer.partitions() {
-            positions.set(topic, *number, *next);
+        for Partition { topic, number, next, last_record, .. } in self.consumer.partitions() {
+            let offsets = positions.0.entry(topic.clone()).or_default();
+            offsets.next.insert(*number, *next);
+            offsets.last.extend(last_record.map(|record| (*number, record)));
         }
         for topic in &self.known {
             if let Some(offsets) = positions.0.get_mut(&topic.name) {
@@ -221,9 +226,16 @@ impl Subscription {
             return false;
         }
         self.consumer.wait(time).unwrap_or_else(|error| {
-            self.failure = Some(error.into_error());
+            self.note_error(error);
             false
         })
+    }
+
+    fn note_error(&mut self, error: KafkaError) {
+        match error {
+            KafkaError::Overwritten(loss) if self.topics.accepts_loss => self.losses.push(loss),
+            error => self.failure = Some(error.into_error()),
+        }
     }
 
     /// Shows `accept` the records that have come, until it says no.
@@ -231,7 +243,7 @@ impl Subscription {
     pub fn take(&mut self, mut accept: impl FnMut(&Arc<Head>, Record) -> bool) {
         let heads = &self.heads;
         if let Err(error) = self.consumer.take(|index, record| accept(&heads[index], record)) {
-            self.failure = Some(error.into_error());
+            self.note_error(error);
         }
     }
 
@@ -248,11 +260,14 @@ impl Subscription {
         self.failure.is_some() || self.is_at_end()
     }
 
-    /// Tells the consumer group of the positions, which must have been committed. Says why an earlier report failed.
-    pub fn report(&mut self) -> Option<String> {
-        let failure = self.consumer.failed_report(Duration::ZERO);
+    /// Tells the consumer group of the positions, which must have been committed.
+    ///
+    /// Gives warnings: the losses that it has accepted since the last time, and why an earlier report failed.
+    pub fn report(&mut self) -> Vec<String> {
+        let mut warnings = std::mem::take(&mut self.losses);
+        warnings.extend(self.consumer.failed_report(Duration::ZERO));
         self.consumer.report();
-        failure
+        warnings
     }
 
     /// Waits a little for the last report, and says why it failed.

@@ -21,6 +21,7 @@ impl IntoError for KafkaError {
             Self::Usage(_) => Error::usage(self),
             Self::Unavailable(_) => Error::new(ErrorKind::Io, self).into_outage(),
             Self::NoTopic(_) | Self::Failed(_) => Error::new(ErrorKind::Io, self),
+            Self::Overwritten(_) => Error::new(ErrorKind::Io, self).with_hint(Some(LOSS_HINT)),
             Self::Stopped => Error::new(ErrorKind::Cancelled, self),
         }
     }
@@ -137,7 +138,7 @@ impl Topics {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Partition>> {
         let name = &topic.name;
-        let mut starts = extent.starts.clone();
+        let (mut starts, mut last_records) = (extent.starts.clone(), vec![None; extent.numbers.len()]);
         if let Some(old_id) = former_id(topic, stored.id(name)) {
             self.accept_new_topic(topic, old_id)?;
             warnings.push(format!("the topic {name} has been made anew, and is read from its start"));
@@ -152,11 +153,18 @@ impl Topics {
                 match loss(name, number, next, start, end) {
                     Some(loss) if self.accepts_loss => warnings.push(loss),
                     Some(loss) => return Err(Error::new(ErrorKind::Io, loss).with_hint(Some(LOSS_HINT))),
-                    None => {}
+                    None => {
+                        let is_there = |(offset, _): &(i64, i64)| (start..next).contains(offset);
+                        last_records[index] = stored.last_record(name, number).filter(is_there);
+                    }
                 }
             }
         }
-        Ok(self.partitions_from(name, extent, &starts))
+        let mut partitions = self.partitions_from(name, extent, &starts);
+        for (partition, last_record) in partitions.iter_mut().zip(last_records) {
+            partition.last_record = last_record;
+        }
+        Ok(partitions)
     }
 
     fn accept_new_topic(&self, topic: &Topic, old_id: &str) -> Result<()> {
@@ -204,7 +212,7 @@ impl Topics {
             // An end moves back only with a loss, and would then never be reached.
             let first_end = first_ends.next(topic, number).unwrap_or(0).min(extent.ends[index]);
             let end = if self.stops_at_end { first_end } else { i64::MAX };
-            partitions.push(Partition { topic: topic.to_owned(), number, next: starts[index], end });
+            partitions.push(Partition { topic: topic.to_owned(), number, next: starts[index], end, last_record: None });
         }
         partitions
     }
