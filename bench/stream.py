@@ -53,7 +53,7 @@ def measure(command: Sequence[object], variables: dict[str, str]) -> Cost:
 
 
 def run_protolane(bench: Bench, lake: Lake, topic: Topic, name: str) -> Cost:
-    source = [f"kafka://{lake.kafka.address}/{topic.name}", *bench.schema(WORKLOAD), "--envelope", "confluent"]
+    source = [topic.url, *bench.schema(WORKLOAD), "--envelope", "confluent"]
     destination = ["-o", f"iceberg://{name}", "--catalog", lake.catalog.url, "--compression", "zstd"]
     flags = ["--until", "end", "--commit-every", f"{COMMIT_SECONDS}s", "--device", "cpu", "--quiet"]
     cost = measure([bench.binary, "stream", *source, *destination, *flags], lake.variables)
@@ -61,10 +61,10 @@ def run_protolane(bench: Bench, lake: Lake, topic: Topic, name: str) -> Cost:
     return cost
 
 
-def run_kcat(lake: Lake, topic: Topic) -> Cost:
+def run_kcat(topic: Topic) -> Cost:
     reading = ["-C", "-t", topic.name, "-o", "beginning", "-c", topic.rows, "-q", "-f", ""]
     # By default, librdkafka rests for a second each time its queue is full.
-    return measure([program("kcat"), "-b", lake.kafka.address, *reading, "-X", "fetch.queue.backoff.ms=10"], {})
+    return measure([program("kcat"), "-b", topic.kafka.address, *reading, "-X", "fetch.queue.backoff.ms=10"], {})
 
 
 def run_connect(lake: Lake, topic: Topic, name: str, folder: Path) -> tuple[Cost, Cost]:
@@ -91,7 +91,7 @@ def run_connect(lake: Lake, topic: Topic, name: str, folder: Path) -> tuple[Cost
 
 
 def compare(bench: Bench, lake: Lake, gigabytes: float, folder: Path) -> None:
-    usual, long = Topic(lake, "usual"), Topic(lake, "long")
+    usual, long = Topic(lake.kafka, lake.records, "usual"), Topic(lake.kafka, lake.records, "long")
     usual.fill(max(1, round(gigabytes * 1e9 / lake.records.bytes)))
     long.fill(LONGER * usual.copies)
     megabytes = usual.copies * lake.records.bytes / 1e6
@@ -100,8 +100,8 @@ def compare(bench: Bench, lake: Lake, gigabytes: float, folder: Path) -> None:
     # This warms the broker, MinIO and the catalog.
     run_protolane(bench, lake, usual, "bench.first")
     ours = run_protolane(bench, lake, usual, "bench.usual")
-    run_kcat(lake, usual)
-    discarding = run_kcat(lake, long)
+    run_kcat(usual)
+    discarding = run_kcat(long)
     ours_long = run_protolane(bench, lake, long, "bench.long")
     table(
         f"A backlog of {LONGER} times {about}",

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from lake.install import class_path
 from lake.server import HOST, Server, http_status, java
-from stream_lake import PARTITIONS, Lake, Topic
+from stream_lake import PARTITIONS, Lake, Topic, create_topic
 
 COMMIT_SECONDS = 10
 SECONDS_WITHOUT_A_COMMIT = 180
@@ -32,7 +32,7 @@ class ConnectSink(Server):
     def __init__(self, folder: Path, lake: Lake, topic: Topic, table: str) -> None:
         super().__init__(folder)
         self.lake, self.topic, self.table = lake, topic, table
-        lake.create_topic(CONTROL_TOPIC, 1)
+        create_topic(lake.kafka, CONTROL_TOPIC, 1)
         worker = {
             "bootstrap.servers": lake.kafka.address,
             "listeners": f"http://{HOST}:{self.port}",

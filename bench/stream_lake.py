@@ -1,4 +1,4 @@
-"""The servers, topics and tables of stream.py."""
+"""The servers, topics and tables of stream.py and stream_rate.py."""
 
 from __future__ import annotations
 
@@ -43,19 +43,12 @@ class Records:
 
 class Lake:
     def __init__(self, kafka: Kafka, catalog: Catalog, records: Records) -> None:
-        from confluent_kafka.admin import AdminClient
         from pyiceberg.catalog.rest import RestCatalog
 
         self.kafka, self.catalog, self.records = kafka, catalog, records
         self.variables = s3_variables(catalog.minio.port) | {"AWS_REGION": REGION}
-        self.admin = AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
         self.iceberg = RestCatalog("lake", uri=catalog.url, **catalog.minio.iceberg_properties())
         self.iceberg.create_namespace("bench")
-
-    def create_topic(self, name: str, partitions: int) -> None:
-        from confluent_kafka.cimpl import NewTopic
-
-        self.admin.create_topics([NewTopic(name, partitions, 1)])[name].result()
 
     def create_like(self, name: str, model: str) -> None:
         # The level is protolane's.
@@ -68,33 +61,37 @@ class Lake:
 
     def check(self, name: str, topic: Topic) -> None:
         """Reads the table's files, to see that they have all of the topic."""
-        import pyarrow.compute as pc
+        topic.check(name, self.iceberg.load_table(name).scan(selected_fields=(SUMMED,)).to_arrow())
 
-        column = self.iceberg.load_table(name).scan(selected_fields=(SUMMED,)).to_arrow()[SUMMED]
-        found, expected = (len(column), pc.sum(column).as_py()), (topic.rows, topic.copies * self.records.sum)
-        if found != expected:
-            raise RuntimeError(f"{name} has {found} as its count of rows and sum of {SUMMED}, not {expected}")
+
+def create_topic(kafka: Kafka, name: str, partitions: int) -> None:
+    from confluent_kafka.admin import AdminClient
+    from confluent_kafka.cimpl import NewTopic
+
+    admin = AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
+    admin.create_topics([NewTopic(name, partitions, 1)])[name].result()
 
 
 class Topic:
     """Holds `copies` of the records, uncompressed."""
 
-    def __init__(self, lake: Lake, name: str) -> None:
-        self.lake, self.name, self.copies = lake, name, 0
-        lake.create_topic(name, PARTITIONS)
+    def __init__(self, kafka: Kafka, records: Records, name: str) -> None:
+        self.kafka, self.records, self.name, self.copies = kafka, records, name, 0
+        self.url = f"kafka://{kafka.address}/{name}"
+        create_topic(kafka, name, PARTITIONS)
 
     @property
     def rows(self) -> int:
-        return self.copies * len(self.lake.records.values)
+        return self.copies * len(self.records.values)
 
     def fill(self, copies: int) -> None:
         """Adds this many copies."""
         from confluent_kafka import Producer
 
         settings = {"enable.idempotence": True, "linger.ms": 100, "delivery.report.only.error": True, "log_level": 3}
-        producer = Producer({"bootstrap.servers": self.lake.kafka.address, **settings})
+        producer = Producer({"bootstrap.servers": self.kafka.address, **settings})
         for _ in range(copies):
-            for index, value in enumerate(self.lake.records.values):
+            for index, value in enumerate(self.records.values):
                 while index % 1000 == 0 and len(producer) > QUEUED:
                     producer.poll(0.005)
                 producer.produce(self.name, value, None, index % PARTITIONS)
@@ -102,12 +99,24 @@ class Topic:
             raise RuntimeError(f"the broker did not take all records of {self.name}")
         self.copies += copies
 
+    def check(self, name: str, table: Any) -> None:
+        """Fails unless a pyarrow table has all its rows."""
+        import pyarrow.compute as pc
+
+        found, expected = (len(table), pc.sum(table[SUMMED]).as_py()), (self.rows, self.copies * self.records.sum)
+        if found != expected:
+            raise RuntimeError(f"{name} has {found} as its count of rows and sum of {SUMMED}, not {expected}")
+
+
+def running_kafka(folder: Path) -> Kafka:
+    return Kafka(folder / "kafka", cheap=False)
+
 
 @contextmanager
 def running_lake(bench: Bench, gigabytes: float, folder: Path) -> Iterator[Lake]:
     with (
         Minio(folder / "minio") as minio,
         Catalog(folder / "catalog", minio, cheap=False) as catalog,
-        Kafka(folder / "kafka", cheap=False) as kafka,
+        running_kafka(folder) as kafka,
     ):
         yield Lake(kafka, catalog, Records(bench, gigabytes * 1e9))
