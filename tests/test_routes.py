@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 import os
 import random
 import shutil
@@ -182,3 +183,28 @@ def test_the_entry_of_a_map_is_no_message():
     entry = bytes.fromhex("0000000001040000")
     run("convert", records([entry, row("order", 1)]), *ROUTED, *SKIP)
     assert (column("A", "a"), rejects("_routes")) == ([1], [entry])
+
+
+@pytest.mark.parametrize("kind", ["dataset", "table"])
+def test_a_schema_that_is_registered_after_a_failure_loses_no_row(request, kind):
+    """The orders have passed over the row that names it, and the refunds have failed."""
+    line = ["convert", "in", *ROUTED, *SKIP, "--append"]
+    if kind == "table":
+        catalog, iceberg, namespace = map(request.getfixturevalue, ["catalog", "iceberg", "namespace"])
+        line[line.index("out/{message}/")] = f"iceberg://{namespace}.{{message}}"
+        line += ["--catalog", catalog.url]
+    late, cut = b"\0\0\0\0\x09\0\x08\x02", row("refund", 0) + b"\x08"
+    records([row("order", 1), late, cut, cut], "in/a.bin")
+    assert "shop.Refund: " in run(*line, "--max-bad-rows", "1", status=1).stderr
+    shutil.copy("schemas/1.proto", "schemas/9.proto")
+    run(*line)
+    records([late], "in/b.bin")
+    run(*line)
+
+    if kind == "table":
+        orders = iceberg.load_table((namespace, "shop_Order")).scan().to_arrow()["a"].to_pylist()
+    else:
+        orders = column("shop.Order", "a")
+        first_commit = sorted(Path("out/_routes/_protolane/ledger").rglob("*.json"))[1]
+        assert json.loads(first_commit.read_text())["commit"]["hold"] == {"ids": ["9"], "until": {}}
+    assert sorted(orders) == [1, 2] and rejects("_routes") == [late]

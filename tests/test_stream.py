@@ -5,6 +5,7 @@ import gzip
 import json
 import random
 import shutil
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -221,7 +222,7 @@ def test_options_do_what_they_do_in_convert(new_topic):
     cls, topic = load(compile_proto(), "M"), new_topic()
     rows = [cls(a=a, tags=["x", "y"][: a % 3], labels={f"k{a % 2}": "v"}, t=a).SerializeToString() for a in range(20)]
     flags = ["--explode", "tags", "--pivot", "labels", "--where", "a > 3", "--as", "t=timestamp[ms]", "--flatten"]
-    flags += ["--record-compression", "gzip", "--compression", "zstd", "--memory-limit", "256MiB", "--threads", "1"]
+    flags += ["--record-compression", "gzip", "--compression", "zstd", "--memory-limit", "1GiB", "--threads", "1"]
     topic.produce([gzip.compress(row) for row in rows])
     catch_up(topic, *flags)
     expected = convert(records([gzip.compress(row) for row in rows]), *M, *flags)
@@ -301,6 +302,16 @@ def test_a_stored_dataset_of_a_stream_goes_on_at_its_offsets(kafka):
     for path in Path("out/_protolane").rglob("*.json"):
         path.write_text(path.read_text().replace(json.dumps(stored["id"]), "null"))
     assert catch_up(topic)["rows"] == 2 and numbers() == [*range(10), 100, 101]
+
+
+def test_the_last_record_is_stored_and_may_have_been_deleted(new_topic):
+    topic = new_topic(2)
+    topic.produce(messages([1, 2]), timestamp=(now := int(time.time() * 1000)))
+    catch_up(topic)
+    assert report()["topics"][topic.name]["last"] == {"0": [1, now]}
+    delete_records(topic, 0, 2)
+    topic.produce(messages([3]))
+    assert catch_up(topic)["warnings"] == [] and numbers() == [1, 2, 3]
 
 
 def test_offsets_are_reported_to_a_group_and_never_taken_from_it(new_topic):

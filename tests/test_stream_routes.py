@@ -70,7 +70,7 @@ def test_kills_lose_and_repeat_nothing(new_topic):
         with Running(topic, *PLACES, *SKIP, "--file-size", "5KB", every="20ms", **ROUTED) as stream:
             choices = [record(name, number) for name in list(IDS)[: 1 + turn // 2] for number in range(1, 50)]
             for partition in range(3):
-                values = rng.choices([*choices, b"junk", enveloped(1, BAD)], k=500)
+                values = rng.choices([*choices, b"junk", enveloped(1, BAD), enveloped(9)], k=500)
                 sent += [(partition, *pair) for pair in zip(topic.produce(values, partition), values, strict=True)]
             wanted = rng.randrange(1, 4)
             stream.wait_for(lambda wanted=wanted: len(stream.events("commit")) >= wanted or stream.lag() == 0)
@@ -136,3 +136,33 @@ def test_a_table_for_each_message_of_a_schema(new_topic, catalog, iceberg, names
     assert catch_up(topic, *flags, **routed)["rows"] == 2
     tables = [iceberg.load_table((namespace, name)).scan().to_arrow() for name in ("shop_Order", "shop_Refund")]
     assert [sorted(table["a"].to_pylist()) for table in tables] == [[0, 1], [7, 7]]
+
+
+@pytest.mark.parametrize("kind", ["dataset", "table"])
+def test_a_schema_that_is_registered_after_a_failure_loses_no_record(new_topic, request, kind):
+    """The orders have passed over the record that names it, and the refunds have failed."""
+    topic, routed, flags = new_topic(2), ROUTED, [*PLACES, *SKIP]
+    if kind == "table":
+        catalog, iceberg, namespace = map(request.getfixturevalue, ["catalog", "iceberg", "namespace"])
+        routed = ROUTED | {"output": f"iceberg://{namespace}.{{message}}"}
+        flags += ["--catalog", catalog.url]
+
+    def orders():
+        if kind == "dataset":
+            return numbers("Order")
+        return sorted(iceberg.load_table((namespace, "shop_Order")).scan().to_arrow()["a"].to_pylist())
+
+    topic.produce([record("Order", 1), enveloped(9, message(2)), record("Order", 3), *[enveloped(2, BAD)] * 2])
+    assert catch_up(topic, *flags, "--max-bad-rows", "1", status=1, **routed)["messages"] == {"shop.Order": 2}
+    define(9, "Order")
+    if kind == "table":
+        # A process for other partitions neither heeds the hold nor ends it.
+        topic.produce([enveloped(9, message(4))], 1)
+        assert catch_up(topic, *flags, "--partitions", "1", **routed)["rows"] == 1
+    catch_up(topic, *flags, **routed)
+    [reject] = json_lines(Path("bad/_routes.jsonl").read_text())
+    assert reject["kafka_offset"] == 1 and "when an unfinished run began" in reject["error"]
+
+    topic.produce([enveloped(9, message(5))])
+    catch_up(topic, *flags, **routed)
+    assert orders() == ([1, 3, 5] if kind == "dataset" else [1, 3, 4, 5])

@@ -42,6 +42,7 @@ mod device;
 mod encoder;
 mod error;
 mod gpu;
+mod holds;
 #[cfg_attr(not(feature = "iceberg"), path = "iceberg/absent.rs")]
 mod iceberg;
 mod max_bad_rows;

@@ -31,7 +31,6 @@ impl Offsets {
         self.0.get(topic)?.next.get(&partition).copied()
     }
 
-    #[cfg(feature = "kafka")]
     pub fn id(&self, topic: &str) -> Option<&str> {
         self.0.get(topic)?.id.as_deref()
     }
@@ -44,6 +43,22 @@ impl Offsets {
     #[cfg(feature = "kafka")]
     pub fn last_record(&self, topic: &str, partition: i32) -> Option<(i64, i64)> {
         self.0.get(topic)?.last.get(&partition).copied()
+    }
+
+    /// Its partitions that have come further than those of `other`, unless that has another topic of the same name.
+    pub fn ahead_of(&self, other: &Self) -> Vec<(&str, i32)> {
+        let mut ahead = Vec::new();
+        for (topic, offsets) in &self.0 {
+            if self.id(topic).zip(other.id(topic)).is_some_and(|(own, others)| own != others) {
+                continue;
+            }
+            for (&partition, &next) in &offsets.next {
+                if Some(next) > other.next(topic, partition) {
+                    ahead.push((topic.as_str(), partition));
+                }
+            }
+        }
+        ahead
     }
 
     /// Whether an [update](Self::update) with `newer` would change an offset or an id.

@@ -7,6 +7,7 @@ use protolane_shape::FoundKeys;
 use serde::{Deserialize, Serialize};
 
 use super::columns::{Column, Step};
+use crate::holds::{Hold, Holds};
 use crate::offsets::Offsets;
 
 /// The version of entries and summaries. Whatever an older reader may not pass over needs a new one.
@@ -39,6 +40,8 @@ pub(crate) struct Commit {
     pub is_partial: bool,
     /// Whether the run looked for stray files long after the last one could have been written.
     pub swept: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
 }
 
 /// Where the rows came from. Each kind of source has a member of its own.
@@ -144,6 +147,8 @@ pub(crate) struct Contents {
     pub bad_rows: u64,
     /// The last ones for each file.
     pub rejects: BTreeMap<String, Rejects>,
+    #[serde(default, skip_serializing_if = "Holds::is_empty")]
+    pub holds: Holds,
 }
 
 impl State {
@@ -181,6 +186,7 @@ impl Contents {
         self.is_partial |= commit.is_partial;
         self.bad_rows += commit.bad_rows;
         self.consumed.topics.update(&commit.consumed.topics);
+        self.holds.update(commit.hold, &self.consumed.topics);
         self.consumed.inputs.extend(commit.consumed.inputs);
         if let Some(definition) = commit.definition {
             self.definition = definition;

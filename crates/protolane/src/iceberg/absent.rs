@@ -5,6 +5,7 @@ use std::path::Path;
 use protolane_io::Input;
 use protolane_shape::FoundKeys;
 
+use crate::holds::Holds;
 use crate::offsets::Offsets;
 use crate::{Error, Output, Result};
 
@@ -27,6 +28,10 @@ impl Target {
 
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     pub fn recover(&self, _: Option<&Path>) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn holds(&self) -> &Holds {
         match *self {}
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, parse, to_json};
 use crate::error::Public;
+use crate::holds::Holds;
 use crate::offsets::Offsets;
 use crate::{Error, ErrorKind, Result};
 
@@ -30,6 +31,8 @@ pub(super) struct Checkpoint {
     /// The last ones for each file, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rejects: Vec<Rejects>,
+    #[serde(skip_serializing_if = "Holds::is_empty")]
+    pub holds: Holds,
 }
 
 /// The rejects of one commit, and their place in the user's file.

@@ -11,6 +11,7 @@ use super::rejects::{self, Delivery};
 use super::{NewFiles, Target, inputs};
 use crate::dataset::{Consumed, RejectsFile};
 use crate::error::Public;
+use crate::holds::Hold;
 use crate::offsets::{Advance, Offsets};
 use crate::{Error, ErrorKind, Result};
 
@@ -21,6 +22,7 @@ const MOST_REJECTS_FILES: usize = 100;
 pub(crate) struct Consumption<'a> {
     pub advance: Option<Advance>,
     pub inputs: Consumed,
+    pub hold: Option<Hold>,
     /// The run's lines, and the file that they are meant for.
     pub rejects: Option<(File, &'a RejectsFile)>,
 }
@@ -130,6 +132,7 @@ impl Commit<'_> {
                 self.target.check_follows(advance, &checkpoint.offsets)?;
                 checkpoint.offsets.update(&advance.to);
             }
+            checkpoint.holds.update(self.consumption.hold.clone(), &checkpoint.offsets);
             self.add_inputs(&mut checkpoint, &base)?;
             self.add_rejects(&mut checkpoint, &base)?;
             if append.try_commit(&base, checkpoint.to_notes(&base)?).public()? {

@@ -31,6 +31,7 @@ use protolane_shape::FoundKeys;
 pub(crate) use types::labelled;
 
 use crate::error::{IntoError, Public};
+use crate::holds::Holds;
 use crate::offsets::Offsets;
 use crate::{Error, ErrorKind, Output, Result, dataset};
 
@@ -74,6 +75,10 @@ impl Target {
     /// How far streams have written to it.
     pub fn offsets(&self) -> Offsets {
         self.checkpoint.offsets.clone()
+    }
+
+    pub fn holds(&self) -> &Holds {
+        &self.checkpoint.holds
     }
 
     /// The full name that its rows' message has had last.

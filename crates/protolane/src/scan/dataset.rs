@@ -16,6 +16,7 @@ use crate::dataset::{
     self, Commit, Definition, FieldOrigin, Followed, Ledger, Mode, Partitioning, Place, RejectsFile, Transaction,
 };
 use crate::error::Public;
+use crate::holds::{Hold, Holds};
 use crate::iceberg::Target;
 use crate::offsets::{Advance, Offsets};
 use crate::output::Format;
@@ -38,11 +39,24 @@ pub(super) struct Lineage {
     pub table: Option<OpenTable>,
     /// Where the rows are those of topics. It is complete once the source has ended.
     pub advance: Option<Arc<Mutex<Advance>>>,
+    /// What is committed, in place of rows.
+    pub hold: Option<Hold>,
 }
 
 impl Lineage {
     fn is_empty(&self) -> bool {
-        self.inputs.is_empty() && self.advance.is_none()
+        self.inputs.is_empty() && self.advance.is_none() && self.hold.is_none()
+    }
+
+    /// How far its partitions have been read. Files have none.
+    pub fn positions(&self) -> Offsets {
+        self.advance.as_deref().map(|advance| lock(advance).to.clone()).unwrap_or_default()
+    }
+
+    /// Those of the dataset or table that it was opened for.
+    pub fn stored_holds(&self) -> Option<&Holds> {
+        let of_dataset = self.appending.as_ref().map(|own| &own.ledger.state.contents.holds);
+        of_dataset.or(self.table.as_ref().map(|own| own.target.holds()))
     }
 
     /// The offsets that the rows lead to, unless another stream has moved those that `stored` has.
@@ -320,7 +334,7 @@ impl Scan {
             found_keys,
         };
         let (consumed, definition) = (dataset::consumed(&lineage.inputs)?, Some(definition).filter(|new| new != old));
-        let commit = Commit { consumed, definition, is_partial, ..Commit::default() };
+        let commit = Commit { consumed, definition, is_partial, hold: lineage.hold.clone(), ..Commit::default() };
         Ok(Planned { setup, encoder, stored, partitioning, commit, is_first: commits == 0 })
     }
 

@@ -83,6 +83,7 @@ impl Scan {
                 let consumption = Consumption {
                     advance: self.lineage.advance.as_deref().map(|advance| lock(advance).clone()),
                     inputs: dataset::consumed(if is_whole { &self.lineage.inputs } else { &[] })?,
+                    hold: self.lineage.hold.clone(),
                     rejects: self.tally.take_held_rejects().zip(rejects.as_ref()),
                 };
                 let bytes = files.written_bytes();

@@ -39,9 +39,12 @@ impl Routed {
     pub fn write(&self, round: Round, rounds: &mut Rounds) -> Result<Written> {
         let advance = round.advance.clone();
         let from = lock(&advance).to.clone();
-        let survey = self.records.survey_round(round, &self.output)?;
+        let mut survey = self.records.survey_round(round, &self.output)?;
         let surveyed = Advance { from, to: lock(&advance).to.clone() };
 
+        if survey.commit_hold()? {
+            rounds.count_commit(Stats::default());
+        }
         let mut total = Stats::default();
         for route in survey.messages()? {
             total.add_counts(

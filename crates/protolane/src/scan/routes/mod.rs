@@ -3,6 +3,7 @@
 //! A survey reads only the envelopes, and judges the rows that name no message. Then each message has an ordinary scan
 //! of the inputs that hold it. A run that appends commits the survey last, so its inputs are those that are done.
 
+mod hold;
 mod report;
 #[cfg(feature = "kafka")]
 mod round;
@@ -293,6 +294,7 @@ impl Routes {
 
     /// Runs the `survey` and then the scans that it finds.
     pub fn write(self, survey: &mut Scan, output: &Output) -> Result<Stats> {
+        self.keep_earlier_holds(survey);
         for batch in &mut *survey {
             batch?;
         }
@@ -303,6 +305,9 @@ impl Routes {
             let own_output = output.for_message(&own.message);
             let scan = self.open_message(own.clone(), &own_output, &survey.handle);
             scan.and_then(|scan| scan.check_for(&own_output)).map_err(|error| error.about(&own.message))?;
+        }
+        if output.append && !divided.is_empty() {
+            self.commit_hold(survey, None, output)?;
         }
         let mut total = report::stats_of_survey(survey.stats(), &census);
         for own in divided {

@@ -12,6 +12,7 @@ use crate::{Output, Result, Stats};
 pub(crate) struct Survey {
     routes: Routes,
     scan: Scan,
+    round: Round,
     census: Census,
     /// With the placeholder.
     output: Output,
@@ -35,7 +36,8 @@ impl ScanBuilder {
     pub(crate) fn survey_round(&self, round: Round, output: &Output) -> Result<Survey> {
         // A router remembers failures of the registry, so it serves only one round.
         let routes = Routes::new(self.clone())?;
-        let mut scan = routes.survey()?.for_round(round).open_for(&output.for_message(SURVEY))?;
+        let mut scan = routes.survey()?.for_round(round.clone()).open_for(&output.for_message(SURVEY))?;
+        routes.keep_earlier_holds(&scan);
         for batch in &mut scan {
             batch?;
         }
@@ -48,13 +50,21 @@ impl ScanBuilder {
             messages.insert(earlier);
         }
         check_names(&messages, output)?;
-        Ok(Survey { routes, scan, census, output: output.clone() })
+        Ok(Survey { routes, scan, round, census, output: output.clone() })
     }
 }
 
 impl Survey {
     pub fn bytes_read(&self) -> u64 {
         self.scan.handle.bytes_read()
+    }
+
+    /// Comes before any message is written, and says whether it has made a commit.
+    pub fn commit_hold(&mut self) -> Result<bool> {
+        if self.census.is_empty() {
+            return Ok(false);
+        }
+        self.routes.commit_hold(&mut self.scan, Some(self.round.clone()), &self.output)
     }
 
     /// Those that the records hold, in order of name.

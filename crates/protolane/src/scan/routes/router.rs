@@ -1,6 +1,6 @@
 //! Names the message of each envelope, and counts the rows of each input by those names.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use protolane_decode::envelope::{EnvelopeFormat, SchemaId};
@@ -39,11 +39,31 @@ pub(crate) struct Router {
     counting: Option<ConfluentIndexes>,
     by_id: Mutex<HashMap<SchemaId, Arc<OnceLock<Messages>>>>,
     census: Mutex<Census>,
+    unknown: Mutex<UnknownIds>,
+}
+
+#[derive(Default)]
+struct UnknownIds {
+    /// Those that an earlier run has not found, and that the registry is not asked for.
+    held: BTreeSet<String>,
+    /// Those that rows have named.
+    met: BTreeSet<String>,
 }
 
 impl Router {
     pub(super) fn new(names: Names, format: EnvelopeFormat, counting: Option<ConfluentIndexes>) -> Self {
-        Self { names, format, counting, by_id: Mutex::default(), census: Mutex::default() }
+        Self { names, format, counting, by_id: Mutex::default(), census: Mutex::default(), unknown: Mutex::default() }
+    }
+
+    /// Takes these ids for unknown, whatever the registry says.
+    pub(super) fn hold(&self, ids: BTreeSet<String>) {
+        lock(&self.unknown).held = ids;
+    }
+
+    /// All unknown ids, if a row has named one.
+    pub(super) fn ids_to_hold(&self) -> Option<BTreeSet<String>> {
+        let UnknownIds { held, met } = &*lock(&self.unknown);
+        (!met.is_empty()).then(|| held | met)
     }
 
     /// The full name of an envelope's message, or else what becomes of its row.
@@ -74,12 +94,20 @@ impl Router {
             Names::Schema(schema) => return Ok(of_schema(schema.clone())),
             Names::Registry(registry) => registry.catalog(),
         };
+        let unknown = |why: &str| {
+            lock(&self.unknown).met.insert(id.to_string());
+            Err(Verdict::Bad(format!("the row's schema {id} {why}")))
+        };
+        let is_held = lock(&self.unknown).held.contains(&id.to_string());
+        if is_held {
+            return unknown(&format!("was not in {} when an unfinished run began to write its input", catalog.name()));
+        }
         match catalog.look_up(id, &StopFlag::default()).map_err(Verdict::Fatal)? {
             Registered::Protobuf(pool) => Ok(of_schema(Schema::of_pool(pool))),
             Registered::OtherFormat(format) => {
                 Err(Verdict::OtherType(format!("the row's schema {id} is {format}, not protobuf")))
             }
-            Registered::Nothing => Err(Verdict::Bad(format!("the row's schema {id} is not in {}", catalog.name()))),
+            Registered::Nothing => unknown(&format!("is not in {}", catalog.name())),
         }
     }
 
