@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+from botocore.config import Config
 from harness import MEMORY, Bench, median_seconds, peak_megabytes, print_header, print_row
 
 PART_BYTES = 8 << 20
@@ -27,7 +28,8 @@ COPIERS = 16
 @cache
 def client_of(process: int) -> Any:
     """Each process has its own connections."""
-    return boto3.session.Session().client("s3")
+    # By default, a URL would be signed in an older way, which MinIO refuses for listings.
+    return boto3.session.Session().client("s3", config=Config(signature_version="s3v4"))
 
 
 def s3() -> Any:

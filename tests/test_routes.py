@@ -197,14 +197,17 @@ def test_a_schema_that_is_registered_after_a_failure_loses_no_row(request, kind)
     records([row("order", 1), late, cut, cut], "in/a.bin")
     assert "shop.Refund: " in run(*line, "--max-bad-rows", "1", status=1).stderr
     shutil.copy("schemas/1.proto", "schemas/9.proto")
-    run(*line)
+    # A run without that input does not end the hold, which is not for the rows of others.
     records([late], "in/b.bin")
-    run(*line)
+    run(*line, "--exclude-files", "a.bin")
+    records([late], "in/c.bin")
+    run(*line[:1], "./in", *line[2:])
 
     if kind == "table":
         orders = iceberg.load_table((namespace, "shop_Order")).scan().to_arrow()["a"].to_pylist()
     else:
         orders = column("shop.Order", "a")
+        hold = {"ids": ["9"], "inputs": [str(Path("in/a.bin").resolve())], "until": {}}
         first_commit = sorted(Path("out/_routes/_protolane/ledger").rglob("*.json"))[1]
-        assert json.loads(first_commit.read_text())["commit"]["hold"] == {"ids": ["9"], "until": {}}
-    assert sorted(orders) == [1, 2] and rejects("_routes") == [late]
+        assert json.loads(first_commit.read_text())["commit"]["hold"] == hold
+    assert sorted(orders) == [1, 2, 2] and rejects("_routes") == [late]

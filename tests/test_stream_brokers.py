@@ -104,7 +104,7 @@ def test_a_stream_follows_leaders_that_move(brokers):
 
 def test_records_that_take_the_offsets_of_lost_ones_are_not_passed_over_in_silence(brokers):
     """A broker that lacks the last records becomes the leader, and gives their offsets to new ones."""
-    topic = Topic(brokers[1], config={"unclean.leader.election.enable": "true"}, replicas=[[2, 3]])
+    topic = Topic(brokers[1], 2, config={"unclean.leader.election.enable": "true"}, replicas=[[2, 3], [1, 2]])
     topic.produce(messages(range(10)))
     with Running(topic, *PLACES) as stream:
         brokers[3].kill()
@@ -118,10 +118,12 @@ def test_records_that_take_the_offsets_of_lost_ones_are_not_passed_over_in_silen
         assert topic.produce(messages(range(100, 130)))[0] == 10
         stream.process.send_signal(signal.SIGCONT)
         assert OVERWRITTEN in stream.failure()
-    assert OVERWRITTEN in catch_up(topic, *PLACES, status=1)["error"]
-    assert landed()[0].num_rows == 20
+    # What it commits of another partition does not make it forget.
+    for number in range(200, 203):
+        topic.produce(messages([number]), 1)
+        assert OVERWRITTEN in catch_up(topic, *PLACES, status=1)["error"]
 
     [warning] = catch_up(topic, *PLACES, "--accept-loss")["warnings"]
     topic.produce(messages([130]))
     assert OVERWRITTEN in warning and catch_up(topic, *PLACES)["rows"] == 1
-    assert sorted(landed()[0]["a"].to_pylist()) == [*range(20), *range(110, 131)]
+    assert sorted(landed()[0]["a"].to_pylist()) == [*range(20), *range(110, 131), 200, 201, 202]

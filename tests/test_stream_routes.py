@@ -154,15 +154,31 @@ def test_a_schema_that_is_registered_after_a_failure_loses_no_record(new_topic, 
 
     topic.produce([record("Order", 1), enveloped(9, message(2)), record("Order", 3), *[enveloped(2, BAD)] * 2])
     assert catch_up(topic, *flags, "--max-bad-rows", "1", status=1, **routed)["messages"] == {"shop.Order": 2}
+    if kind == "dataset":
+        commits = report("out/_routes/")["commits"]
+        catch_up(topic, *flags, "--max-bad-rows", "1", status=1, **routed)
+        assert report("out/_routes/")["commits"] == commits
     define(9, "Order")
+    topic.produce([enveloped(9, message(5))])
     if kind == "table":
-        # A process for other partitions neither heeds the hold nor ends it.
+        # A process for other partitions does not end the hold.
         topic.produce([enveloped(9, message(4))], 1)
         assert catch_up(topic, *flags, "--partitions", "1", **routed)["rows"] == 1
     catch_up(topic, *flags, **routed)
     [reject] = json_lines(Path("bad/_routes.jsonl").read_text())
     assert reject["kafka_offset"] == 1 and "when an unfinished run began" in reject["error"]
-
-    topic.produce([enveloped(9, message(5))])
-    catch_up(topic, *flags, **routed)
     assert orders() == ([1, 3, 5] if kind == "dataset" else [1, 3, 4, 5])
+
+
+@pytest.mark.parametrize("last", ["[1,999]", "[0,1000]"], ids=["another in its place", "a new one after it"])
+def test_an_output_that_is_ahead_notices_that_its_last_record_was_lost(new_topic, last):
+    """Its ledger is changed to have read other records than Kafka has now."""
+    topic = new_topic(config={"retention.ms": "-1"})
+    topic.produce([enveloped(2, BAD), record("Order", 1)], timestamp=1000)
+    catch_up(topic, status=1, **ROUTED)
+    [commit] = [path for path in Path("out/shop.Order/_protolane").rglob("*.json") if "[1,1000]" in path.read_text()]
+    commit.write_text(commit.read_text().replace("[1,1000]", last))
+    topic.produce([record("Order", 2)])
+    assert "Kafka has lost records" in catch_up(topic, *SKIP, status=1, **ROUTED)["error"]
+    assert "Kafka has lost records" in catch_up(topic, *SKIP, "--accept-loss", **ROUTED)["warnings"][0]
+    assert numbers("Order") == [1, 2]

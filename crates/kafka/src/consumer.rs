@@ -53,18 +53,17 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// Fails, once, if this `record` has taken the place of the last one.
+    /// For a `record` before the next offset. It must be the last one that was taken.
     #[cold]
-    fn check_earlier(&mut self, record: Record) -> Result<()> {
-        let Some((offset, timestamp)) = self.last_record else { return Ok(()) };
-        if record.offset() != offset || record.timestamp() == Some(timestamp) {
+    fn check_earlier(&self, record: Record) -> Result<()> {
+        let (Some(last), offset) = (self.last_record, record.offset()) else { return Ok(()) };
+        if offset < last.0 || (offset, record.timestamp()) == (last.0, Some(last.1)) {
             return Ok(());
         }
-        self.last_record = record.timestamp().map(|timestamp| (offset, timestamp));
         let Self { topic, number, next, .. } = self;
         Err(KafkaError::Overwritten(format!(
-            "the record at offset {offset} in partition {number} of {topic} is not the one that was read there: Kafka has \
-             lost records or this is another cluster, so some records before offset {next} have not been read"
+            "the record at offset {offset} in partition {number} of {topic} was not there when it was read up to offset \
+             {next}: Kafka has lost records and given their offsets to new ones, or this is another cluster"
         )))
     }
 }
@@ -86,8 +85,8 @@ impl Handles {
     }
 }
 
-/// Gives the committed records of its partitions, each once and in order. After any error but
-/// [`KafkaError::Overwritten`], it must not be read any more.
+/// Gives the committed records of its partitions, each once and in order. After an error it must not be read any more,
+/// unless that is [accepted](Self::accept_overwritten).
 pub struct Consumer {
     /// `None` only while it is dropped.
     handles: Option<Handles>,
@@ -289,6 +288,13 @@ impl Consumer {
             messages.pop_front();
         }
         Ok(())
+    }
+
+    /// Goes on after [`KafkaError::Overwritten`], without the new records that have the offsets of lost ones.
+    pub fn accept_overwritten(&mut self) {
+        if let Some((_, index)) = self.last {
+            self.partitions[index].last_record = None;
+        }
     }
 
     /// librdkafka may go on behind records that it cannot read. So the error stays first in the queue.

@@ -24,7 +24,7 @@ pub enum KafkaError {
     /// There is no topic with this name.
     #[error("Kafka has no topic {0}")]
     NoTopic(String),
-    /// Kafka has lost a partition's last records, and has given their offsets to others. The consumer may go on.
+    /// Kafka has lost a partition's last records, and has given their offsets to others.
     #[error("{0}")]
     Overwritten(String),
     /// Waiting will not help.

@@ -1,8 +1,8 @@
-//! Schema ids that a run with `{message}` has not found, and that stay unknown until its survey is committed.
+//! Rows whose schema ids a run with `{message}` has not found, and that stay rejects until its survey is committed.
 //!
-//! Each output passes over the rows of such an id, and the survey, which is committed last, has them as rejects. If the
-//! run ended in between and the id were registered, the next run would take those rows for an output's that has
-//! already passed them. So before any output is written, the ids are committed to the survey's output as a **hold**.
+//! Each output passes over such rows, and the survey, which is committed last, has them as rejects. If the run ended in
+//! between and an id were registered, the next run would take its rows for those of an output that is already past them.
+//! So before any output is written, their ids and places are committed to the survey's output as a **hold**.
 
 use std::collections::BTreeSet;
 
@@ -10,42 +10,46 @@ use serde::{Deserialize, Serialize};
 
 use crate::offsets::Offsets;
 
-#[derive(Clone, Serialize, Deserialize)]
+/// The rows that have one of the `ids`, and are in one of the `inputs` or come before the offsets in `until`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Hold {
     pub ids: BTreeSet<String>,
-    /// How far a stream's survey has read. A run of files has no offsets, and its hold ends with the next commit.
+    pub inputs: BTreeSet<String>,
     pub until: Offsets,
+}
+
+impl Hold {
+    fn covers(&self, other: &Self) -> bool {
+        self.ids.is_superset(&other.ids)
+            && self.inputs.is_superset(&other.inputs)
+            && other.until.ahead_of(&self.until).is_empty()
+    }
 }
 
 /// Those that have not ended.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Holds(Vec<Hold>);
+pub(crate) struct Holds(pub Vec<Hold>);
 
 impl Holds {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The ids that are held for a run. A stream gives the `positions` of its own partitions, and a run of files none.
-    pub fn ids_for(&self, positions: &Offsets) -> BTreeSet<String> {
-        let mut ids = BTreeSet::new();
-        for hold in &self.0 {
-            let is_ours = |(topic, partition): (&str, i32)| positions.next(topic, partition).is_some();
-            if hold.until.is_empty() || hold.until.ahead_of(positions).into_iter().any(is_ours) {
-                ids.extend(hold.ids.iter().cloned());
-            }
-        }
-        ids
+    pub fn cover(&self, new: &Hold) -> bool {
+        self.0.iter().any(|hold| hold.covers(new))
     }
 
-    /// Takes in a commit that leaves these `offsets`. A `new` hold has the ids of all that were held for its run.
-    pub fn update(&mut self, new: Option<Hold>, offsets: &Offsets) {
-        let reach_of_new = |topic: &str, partition: i32| new.as_ref()?.until.next(topic, partition);
-        self.0.retain(|old| {
-            let mut open = old.until.ahead_of(offsets).into_iter();
-            open.any(|(topic, partition)| reach_of_new(topic, partition) < old.until.next(topic, partition))
-        });
-        self.0.extend(new);
+    /// Takes in a commit that leaves these `offsets`, and says by `is_consumed` which inputs it adds.
+    pub fn update(&mut self, new: Option<Hold>, offsets: &Offsets, is_consumed: impl Fn(&str) -> bool) {
+        for hold in &mut self.0 {
+            hold.inputs.retain(|input| !is_consumed(input));
+        }
+        self.0.retain(|hold| !hold.inputs.is_empty() || !hold.until.ahead_of(offsets).is_empty());
+        if let Some(new) = new {
+            self.0.retain(|hold| !new.covers(hold));
+            self.0.push(new);
+        }
     }
 }
 
@@ -59,29 +63,28 @@ mod tests {
         serde_json::from_value(json!({ "orders": { "id": topic_id, "next": next } })).unwrap()
     }
 
-    fn hold(id: &str, until: Offsets) -> Option<Hold> {
-        Some(Hold { ids: [id.to_owned()].into(), until })
+    fn hold(until: Offsets) -> Option<Hold> {
+        Some(Hold { ids: ["7".to_owned()].into(), until, ..Hold::default() })
     }
 
     #[test]
-    fn a_hold_lasts_until_its_partitions_have_passed_it() {
+    fn a_hold_lasts_until_all_its_partitions_have_passed_it() {
         let (mut holds, at) = (Holds::default(), |next| offsets("a", next));
-        holds.update(hold("7", at(json!({ "0": 5, "1": 5 }))), &at(json!({ "0": 0, "1": 0 })));
-        holds.update(None, &at(json!({ "0": 5, "1": 4, "2": 9 })));
-        assert_eq!(holds.ids_for(&at(json!({ "1": 4 }))), ["7".to_owned()].into());
-        assert!(holds.ids_for(&at(json!({ "0": 5, "2": 9 }))).is_empty());
-        holds.update(None, &at(json!({ "0": 5, "1": 5 })));
+        holds.update(hold(at(json!({ "0": 5, "1": 5 }))), &at(json!({ "0": 0, "1": 0 })), |_| false);
+        holds.update(None, &at(json!({ "0": 5, "1": 4, "2": 9 })), |_| false);
+        assert!(!holds.is_empty());
+        holds.update(None, &at(json!({ "0": 5, "1": 5 })), |_| false);
         assert!(holds.is_empty());
     }
 
     #[test]
-    fn a_hold_ends_with_one_that_reaches_as_far_and_with_its_topic() {
+    fn a_hold_ends_with_one_that_covers_it_and_with_its_topic() {
         let (mut holds, start) = (Holds::default(), offsets("a", json!({ "0": 0 })));
         for (end, count) in [(5, 1), (6, 1), (3, 2)] {
-            holds.update(hold("7", offsets("a", json!({ "0": end }))), &start);
+            holds.update(hold(offsets("a", json!({ "0": end }))), &start, |_| false);
             assert_eq!(holds.0.len(), count);
         }
-        holds.update(None, &offsets("b", json!({ "0": 0 })));
+        holds.update(None, &offsets("b", json!({ "0": 0 })), |_| false);
         assert!(holds.is_empty());
     }
 }

@@ -186,7 +186,7 @@ impl Contents {
         self.is_partial |= commit.is_partial;
         self.bad_rows += commit.bad_rows;
         self.consumed.topics.update(&commit.consumed.topics);
-        self.holds.update(commit.hold, &self.consumed.topics);
+        self.holds.update(commit.hold, &self.consumed.topics, |input| commit.consumed.inputs.contains_key(input));
         self.consumed.inputs.extend(commit.consumed.inputs);
         if let Some(definition) = commit.definition {
             self.definition = definition;

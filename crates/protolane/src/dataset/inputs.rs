@@ -92,6 +92,17 @@ pub(crate) fn consumed(inputs: &[Input]) -> Result<Consumed> {
     Ok(consumed)
 }
 
+/// Each input's name in messages, with the one that a ledger gives it. Pipes are left out.
+pub(crate) fn names_in_ledger(inputs: &[Input]) -> Result<Vec<(String, String)>> {
+    let (mut namer, mut names) = (Namer::default(), Vec::new());
+    for input in inputs {
+        if let Some((path, ..)) = stored(input) {
+            names.push((input.name(), namer.name(path)?));
+        }
+    }
+    Ok(names)
+}
+
 /// Fails if a local input is no longer as it was listed. An object's reader finds that out by itself.
 pub(crate) fn check_unchanged(inputs: &[Input]) -> Result<()> {
     for (path, size, version) in inputs.iter().filter_map(stored) {

@@ -17,7 +17,7 @@ mod transaction;
 
 pub(crate) use columns::{FieldOrigin, Followed, Step};
 pub(crate) use format::{Commit, Definition};
-pub(crate) use inputs::{check_unchanged, consumed, unlisted};
+pub(crate) use inputs::{check_unchanged, consumed, names_in_ledger, unlisted};
 pub(crate) use ledger::{Ledger, Place};
 pub(crate) use names::is_written_by_us;
 pub(crate) use partition_by::Partitioning;

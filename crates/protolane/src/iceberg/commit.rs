@@ -132,7 +132,8 @@ impl Commit<'_> {
                 self.target.check_follows(advance, &checkpoint.offsets)?;
                 checkpoint.offsets.update(&advance.to);
             }
-            checkpoint.holds.update(self.consumption.hold.clone(), &checkpoint.offsets);
+            let Consumption { hold, inputs, .. } = &self.consumption;
+            checkpoint.holds.update(hold.clone(), &checkpoint.offsets, |input| inputs.inputs.contains_key(input));
             self.add_inputs(&mut checkpoint, &base)?;
             self.add_rejects(&mut checkpoint, &base)?;
             if append.try_commit(&base, checkpoint.to_notes(&base)?).public()? {

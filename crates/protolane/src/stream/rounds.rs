@@ -103,7 +103,7 @@ impl Rounds {
         (self.stream.listener)(event);
     }
 
-    fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
         for warning in warnings {
             if self.told.len() == WARNINGS_REMEMBERED {
                 self.told.clear();
@@ -288,6 +288,7 @@ impl Rounds {
         session.stored.update(&advance.to);
         let mut subscription = lock(&session.subscription);
         session.committed = subscription.progress();
+        self.warn(subscription.take_losses());
         self.warn(subscription.report());
         if output_bytes > 0 && bytes_read > self.round_bytes / 8 {
             // A little less than a file, since a little more would make a tiny second one.

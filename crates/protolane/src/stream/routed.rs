@@ -42,9 +42,7 @@ impl Routed {
         let mut survey = self.records.survey_round(round, &self.output)?;
         let surveyed = Advance { from, to: lock(&advance).to.clone() };
 
-        if survey.commit_hold()? {
-            rounds.count_commit(Stats::default());
-        }
+        survey.commit_hold()?;
         let mut total = Stats::default();
         for route in survey.messages()? {
             total.add_counts(
@@ -102,7 +100,8 @@ fn read_again(
     rounds.count_commit(stats.clone());
 
     // Nothing but a failure ends this round before its last offsets.
-    let subscription = lock(&subscription);
+    let mut subscription = lock(&subscription);
+    rounds.warn(subscription.take_losses());
     match subscription.failure() {
         Some(failure) if !subscription.is_at_end() => Err(failure.clone()),
         _ => Ok(stats),

@@ -41,6 +41,8 @@ struct KnownEnvelope {
     bytes: Vec<u8>,
     id: Option<SchemaId>,
     verdict: Verdict,
+    /// Whether its rows may belong to a hold, an earlier or a new one.
+    may_be_held: bool,
 }
 
 impl RowEnvelopes {
@@ -159,7 +161,7 @@ pub(super) fn own_messages(
             match writers.judge(id, format.indexes(bytes).map_err(|fault| fault.cause.to_string())) {
                 Verdict::Ours => message = if is_in_record { Some(&bytes[end..]) } else { wrapped.records.get(row) },
                 Verdict::OtherType(_) | Verdict::Elsewhere(_) => continue,
-                Verdict::Bad(_) | Verdict::Fatal(_) => {}
+                Verdict::Bad(_) | Verdict::Unknown(_) | Verdict::Fatal(_) => {}
             }
         }
         visit(message);
@@ -218,7 +220,7 @@ impl Enveloped {
                 .warn_of_input("_schema_id".into(), "is null where a row has a GUID; `.keep(_schema_guid)` gives that");
         }
         let Some(writers) = &self.writers else {
-            return KnownEnvelope { bytes: Vec::new(), id, verdict: Verdict::Ours };
+            return KnownEnvelope { bytes: Vec::new(), id, verdict: Verdict::Ours, may_be_held: false };
         };
         let indexes = fault.map_or_else(|| format.indexes(start), Err);
         let indexes = indexes.map_err(|fault| fault.cause.to_string());
@@ -227,7 +229,23 @@ impl Enveloped {
             (Some(id), None) => writers.judge(id, indexes),
             (None, _) => self.without_message(Verdict::Bad(indexes.err().unwrap_or(Cause::ShortEnvelope.to_string()))),
         };
-        KnownEnvelope { bytes: start.to_vec(), id, verdict }
+        let was_unknown = |(id, route): (SchemaId, &Route)| route.router.unknown_rows.has_held(id);
+        let may_be_held =
+            matches!(verdict, Verdict::Unknown(_)) || id.zip(self.route.as_ref()).is_some_and(was_unknown);
+        KnownEnvelope { bytes: start.to_vec(), id, verdict, may_be_held }
+    }
+
+    /// Notes a row whose schema is unknown. If that was so only for an earlier run, it gives the verdict of that run.
+    #[cold]
+    fn verdict_of_hold(&self, envelope: &KnownEnvelope, chunk: &Chunk, row: usize) -> Option<Verdict> {
+        let (unknown_rows, id) = (&self.route.as_ref()?.router.unknown_rows, envelope.id?);
+        let origin = chunk.provenance.locate(row);
+        if matches!(envelope.verdict, Verdict::Unknown(_)) {
+            unknown_rows.note(id, &origin);
+            return None;
+        }
+        let cause = format!("the row's schema {id} was not registered when an unfinished run began to write its input");
+        unknown_rows.is_held(id, &origin).then(|| self.without_message(Verdict::Bad(cause)))
     }
 
     /// In a routed run, the rows that name no message are the survey's.
@@ -250,7 +268,8 @@ impl Enveloped {
         const NO_ENVELOPE: u32 = 0;
         let (format, mut sorted) = (self.reader.format, Sorted::default());
         let RowEnvelopes { distinct, of_row } = &mut sorted.envelopes;
-        distinct.push(KnownEnvelope { bytes: Vec::new(), id: None, verdict: self.without_message(Verdict::Ours) });
+        let verdict = self.without_message(Verdict::Ours);
+        distinct.push(KnownEnvelope { bytes: Vec::new(), id: None, verdict, may_be_held: false });
         for list in [&mut *of_row, &mut sorted.rows, &mut sorted.starts] {
             list.reserve(chunk.rows);
         }
@@ -271,7 +290,9 @@ impl Enveloped {
                 });
                 message_start = if is_in_record { end as u32 } else { 0 };
             }
-            match &distinct[place as usize].verdict {
+            let envelope = &distinct[place as usize];
+            let of_hold = if envelope.may_be_held { self.verdict_of_hold(envelope, chunk, row) } else { None };
+            match of_hold.as_ref().unwrap_or(&envelope.verdict) {
                 Verdict::Ours => {}
                 Verdict::Elsewhere(None) => continue,
                 Verdict::Elsewhere(Some(_)) => {
@@ -283,7 +304,7 @@ impl Enveloped {
                 Verdict::OtherType(cause) => {
                     damage = Some(format!("{cause}; `.skip_other_types()` leaves such rows out"))
                 }
-                Verdict::Bad(cause) => damage = Some(cause.clone()),
+                Verdict::Bad(cause) | Verdict::Unknown(cause) => damage = Some(cause.clone()),
                 Verdict::Fatal(error) => {
                     sorted.fatal = Some((row, error.clone().at(&chunk.provenance.locate(row))));
                     break;

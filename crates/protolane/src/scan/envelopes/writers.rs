@@ -27,6 +27,8 @@ pub(crate) enum Verdict {
     Elsewhere(Option<Arc<str>>),
     /// It is a bad row, for this cause.
     Bad(String),
+    /// As `Bad`, in a survey, where the cause is that the registry does not have its schema yet.
+    Unknown(String),
     /// The scan cannot go on from it.
     Fatal(Error),
 }

@@ -294,7 +294,7 @@ impl Routes {
 
     /// Runs the `survey` and then the scans that it finds.
     pub fn write(self, survey: &mut Scan, output: &Output) -> Result<Stats> {
-        self.keep_earlier_holds(survey);
+        self.keep_earlier_holds(survey)?;
         for batch in &mut *survey {
             batch?;
         }

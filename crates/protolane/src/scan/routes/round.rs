@@ -37,7 +37,7 @@ impl ScanBuilder {
         // A router remembers failures of the registry, so it serves only one round.
         let routes = Routes::new(self.clone())?;
         let mut scan = routes.survey()?.for_round(round.clone()).open_for(&output.for_message(SURVEY))?;
-        routes.keep_earlier_holds(&scan);
+        routes.keep_earlier_holds(&scan)?;
         for batch in &mut scan {
             batch?;
         }
@@ -59,10 +59,10 @@ impl Survey {
         self.scan.handle.bytes_read()
     }
 
-    /// Comes before any message is written, and says whether it has made a commit.
-    pub fn commit_hold(&mut self) -> Result<bool> {
+    /// Comes before any message is written.
+    pub fn commit_hold(&mut self) -> Result<()> {
         if self.census.is_empty() {
-            return Ok(false);
+            return Ok(());
         }
         self.routes.commit_hold(&mut self.scan, Some(self.round.clone()), &self.output)
     }

@@ -1,6 +1,6 @@
 //! Names the message of each envelope, and counts the rows of each input by those names.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use protolane_decode::envelope::{EnvelopeFormat, SchemaId};
@@ -8,6 +8,7 @@ use protolane_io::{Provenance, StopFlag};
 use protolane_pipeline::lock;
 use protolane_plan::{ConfluentIndexes, MessageIndexes};
 
+use super::hold::UnknownRows;
 use crate::registry::Registered;
 use crate::scan::envelopes::{MOST_IDS, Verdict, envelope_of, too_many_ids};
 use crate::{Registry, Schema};
@@ -39,31 +40,13 @@ pub(crate) struct Router {
     counting: Option<ConfluentIndexes>,
     by_id: Mutex<HashMap<SchemaId, Arc<OnceLock<Messages>>>>,
     census: Mutex<Census>,
-    unknown: Mutex<UnknownIds>,
-}
-
-#[derive(Default)]
-struct UnknownIds {
-    /// Those that an earlier run has not found, and that the registry is not asked for.
-    held: BTreeSet<String>,
-    /// Those that rows have named.
-    met: BTreeSet<String>,
+    pub unknown_rows: UnknownRows,
 }
 
 impl Router {
     pub(super) fn new(names: Names, format: EnvelopeFormat, counting: Option<ConfluentIndexes>) -> Self {
-        Self { names, format, counting, by_id: Mutex::default(), census: Mutex::default(), unknown: Mutex::default() }
-    }
-
-    /// Takes these ids for unknown, whatever the registry says.
-    pub(super) fn hold(&self, ids: BTreeSet<String>) {
-        lock(&self.unknown).held = ids;
-    }
-
-    /// All unknown ids, if a row has named one.
-    pub(super) fn ids_to_hold(&self) -> Option<BTreeSet<String>> {
-        let UnknownIds { held, met } = &*lock(&self.unknown);
-        (!met.is_empty()).then(|| held | met)
+        let (by_id, census, unknown_rows) = Default::default();
+        Self { names, format, counting, by_id, census, unknown_rows }
     }
 
     /// The full name of an envelope's message, or else what becomes of its row.
@@ -94,20 +77,12 @@ impl Router {
             Names::Schema(schema) => return Ok(of_schema(schema.clone())),
             Names::Registry(registry) => registry.catalog(),
         };
-        let unknown = |why: &str| {
-            lock(&self.unknown).met.insert(id.to_string());
-            Err(Verdict::Bad(format!("the row's schema {id} {why}")))
-        };
-        let is_held = lock(&self.unknown).held.contains(&id.to_string());
-        if is_held {
-            return unknown(&format!("was not in {} when an unfinished run began to write its input", catalog.name()));
-        }
         match catalog.look_up(id, &StopFlag::default()).map_err(Verdict::Fatal)? {
             Registered::Protobuf(pool) => Ok(of_schema(Schema::of_pool(pool))),
             Registered::OtherFormat(format) => {
                 Err(Verdict::OtherType(format!("the row's schema {id} is {format}, not protobuf")))
             }
-            Registered::Nothing => unknown(&format!("is not in {}", catalog.name())),
+            Registered::Nothing => Err(Verdict::Unknown(format!("the row's schema {id} is not in {}", catalog.name()))),
         }
     }
 

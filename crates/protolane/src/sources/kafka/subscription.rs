@@ -114,11 +114,14 @@ impl Subscription {
                 let present = extent.of(number).unwrap_or(0..0);
                 // A partition that was added meanwhile has been read from its start.
                 let first = read.from.next(name, number).unwrap_or(present.start);
-                let next = first.max(stored.next(name, number).filter(|_| has_offsets).unwrap_or(0));
+                let own = stored.next(name, number).filter(|_| has_offsets);
+                let next = first.max(own.unwrap_or(0));
                 if next < end && (next < present.start || present.end < end) {
                     return Err(changed());
                 }
-                partitions.push(Partition { topic: name.clone(), number, next, end, last_record: None });
+                let is_there = |(offset, _): &(i64, i64)| own == Some(next) && (present.start..next).contains(offset);
+                let last_record = stored.last_record(name, number).filter(is_there);
+                partitions.push(Partition { topic: name.clone(), number, next, end, last_record });
             }
         }
         self.takes_new_partitions = false;
@@ -233,7 +236,10 @@ impl Subscription {
 
     fn note_error(&mut self, error: KafkaError) {
         match error {
-            KafkaError::Overwritten(loss) if self.topics.accepts_loss => self.losses.push(loss),
+            KafkaError::Overwritten(loss) if self.topics.accepts_loss => {
+                self.consumer.accept_overwritten();
+                self.losses.push(loss);
+            }
             error => self.failure = Some(error.into_error()),
         }
     }
@@ -260,14 +266,16 @@ impl Subscription {
         self.failure.is_some() || self.is_at_end()
     }
 
-    /// Tells the consumer group of the positions, which must have been committed.
-    ///
-    /// Gives warnings: the losses that it has accepted since the last time, and why an earlier report failed.
-    pub fn report(&mut self) -> Vec<String> {
-        let mut warnings = std::mem::take(&mut self.losses);
-        warnings.extend(self.consumer.failed_report(Duration::ZERO));
+    /// A warning for each loss that it has accepted while it read, since the last call.
+    pub fn take_losses(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.losses)
+    }
+
+    /// Tells the consumer group of the positions, which must have been committed. Says why an earlier report failed.
+    pub fn report(&mut self) -> Option<String> {
+        let failure = self.consumer.failed_report(Duration::ZERO);
         self.consumer.report();
-        warnings
+        failure
     }
 
     /// Waits a little for the last report, and says why it failed.
