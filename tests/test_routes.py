@@ -207,7 +207,34 @@ def test_a_schema_that_is_registered_after_a_failure_loses_no_row(request, kind)
         orders = iceberg.load_table((namespace, "shop_Order")).scan().to_arrow()["a"].to_pylist()
     else:
         orders = column("shop.Order", "a")
-        hold = {"ids": ["9"], "inputs": [str(Path("in/a.bin").resolve())], "until": {}}
+        versions = {own["path"]: own["version"] for own in report("out/_routes/")["inputs"] if "a.bin" in own["path"]}
+        hold = {"ids": ["9"], "inputs": versions, "has_all_inputs": False, "until": {}}
         first_commit = sorted(Path("out/_routes/_protolane/ledger").rglob("*.json"))[1]
         assert json.loads(first_commit.read_text())["commit"]["hold"] == hold
     assert sorted(orders) == [1, 2, 2] and rejects("_routes") == [late]
+
+
+@pytest.mark.parametrize("files", [1, 300])
+def test_a_message_whose_rows_are_all_held_gets_no_output_yet(files):
+    line = ("convert", "in", *ROUTED, *SKIP, "--append")
+    late, cut = b"\0\0\0\0\x09\0\x08\x02", row("refund", 0) + b"\x08"
+    for number in range(files):
+        records([late, row("order", number), cut, cut], f"in/{number}.bin")
+    assert "shop.Refund: " in run(*line, "--max-bad-rows", files, status=1).stderr
+    shutil.copy("schemas/2.proto", "schemas/9.proto")
+    run(*line)
+    assert rejects("_routes") == [late] * files and not Path("out/shop.Visit").exists()
+    records([late], "in/new.bin")
+    run(*line)
+    assert column("shop.Visit", "page") == [2] and len(column("shop.Order", "a")) == files
+
+
+def test_a_hold_is_not_for_an_input_that_has_been_written_again():
+    line = ("convert", "in", *ROUTED, "--append")
+    late, cut = b"\0\0\0\0\x09\0\x08\x02", row("order", 0) + b"\x08"
+    records([late, cut, cut], "in/a.bin")
+    assert "shop.Order: " in run(*line, *SKIP, "--max-bad-rows", "1", status=1).stderr
+    shutil.copy("schemas/1.proto", "schemas/9.proto")
+    records([late, row("order", 3)], "in/a.bin")
+    run(*line)
+    assert column("shop.Order", "a") == [2, 3]

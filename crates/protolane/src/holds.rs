@@ -4,25 +4,32 @@
 //! between and an id were registered, the next run would take its rows for those of an output that is already past them.
 //! So before any output is written, their ids and places are committed to the survey's output as a **hold**.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::offsets::Offsets;
+
+/// A table has its holds in each snapshot's summary, so a hold names no more inputs than this.
+pub(crate) const MOST_HELD_INPUTS: usize = 256;
 
 /// The rows that have one of the `ids`, and are in one of the `inputs` or come before the offsets in `until`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Hold {
     pub ids: BTreeSet<String>,
-    pub inputs: BTreeSet<String>,
+    /// Each with its version.
+    pub inputs: BTreeMap<String, String>,
+    /// Whether there were too many to name. It is then for all inputs, and ends with the next commit of rows.
+    pub has_all_inputs: bool,
     pub until: Offsets,
 }
 
 impl Hold {
     fn covers(&self, other: &Self) -> bool {
+        let has_input = |(name, version): (&String, &String)| self.inputs.get(name) == Some(version);
         self.ids.is_superset(&other.ids)
-            && self.inputs.is_superset(&other.inputs)
+            && (self.has_all_inputs || !other.has_all_inputs && other.inputs.iter().all(has_input))
             && other.until.ahead_of(&self.until).is_empty()
     }
 }
@@ -43,12 +50,14 @@ impl Holds {
     /// Takes in a commit that leaves these `offsets`, and says by `is_consumed` which inputs it adds.
     pub fn update(&mut self, new: Option<Hold>, offsets: &Offsets, is_consumed: impl Fn(&str) -> bool) {
         for hold in &mut self.0 {
-            hold.inputs.retain(|input| !is_consumed(input));
+            hold.inputs.retain(|input, _| !is_consumed(input));
         }
-        self.0.retain(|hold| !hold.inputs.is_empty() || !hold.until.ahead_of(offsets).is_empty());
-        if let Some(new) = new {
-            self.0.retain(|hold| !new.covers(hold));
-            self.0.push(new);
+        match new {
+            Some(new) => {
+                self.0.retain(|hold| !new.covers(hold));
+                self.0.push(new);
+            }
+            None => self.0.retain(|hold| !hold.inputs.is_empty() || !hold.until.ahead_of(offsets).is_empty()),
         }
     }
 }

@@ -92,12 +92,12 @@ pub(crate) fn consumed(inputs: &[Input]) -> Result<Consumed> {
     Ok(consumed)
 }
 
-/// Each input's name in messages, with the one that a ledger gives it. Pipes are left out.
-pub(crate) fn names_in_ledger(inputs: &[Input]) -> Result<Vec<(String, String)>> {
+/// Each input with the name that a ledger gives it. Pipes are left out.
+pub(crate) fn names_in_ledger(inputs: &[Input]) -> Result<Vec<(&Input, String)>> {
     let (mut namer, mut names) = (Namer::default(), Vec::new());
     for input in inputs {
         if let Some((path, ..)) = stored(input) {
-            names.push((input.name(), namer.name(path)?));
+            names.push((input, namer.name(path)?));
         }
     }
     Ok(names)

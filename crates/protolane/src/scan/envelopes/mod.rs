@@ -244,7 +244,9 @@ impl Enveloped {
             unknown_rows.note(id, &origin);
             return None;
         }
-        let cause = format!("the row's schema {id} was not registered when an unfinished run began to write its input");
+        let cause = format!(
+            "the row's schema {id} was not registered when an unfinished run began to write its input, so the row stays a bad one"
+        );
         unknown_rows.is_held(id, &origin).then(|| self.without_message(Verdict::Bad(cause)))
     }
 
@@ -257,7 +259,9 @@ impl Enveloped {
     fn count_routed(&self, chunk: &Chunk, sorted: &Sorted) {
         let Some(route) = &self.route else { return };
         for (envelope, rows) in sorted.envelopes.distinct.iter().zip(&sorted.routed) {
-            if let (Verdict::Elsewhere(Some(message)), Some(id)) = (&envelope.verdict, envelope.id) {
+            if let (Verdict::Elsewhere(Some(message)), Some(id)) = (&envelope.verdict, envelope.id)
+                && !rows.is_empty()
+            {
                 route.router.count(message, id, rows, &chunk.provenance);
                 self.tally.add_batch(&Stats::default(), rows.len() as u64);
             }

@@ -10,7 +10,7 @@ use protolane_pipeline::lock;
 use super::router::Census;
 use super::{Routes, SURVEY, make_parent};
 use crate::dataset::{Ledger, names_in_ledger};
-use crate::holds::Hold;
+use crate::holds::{Hold, MOST_HELD_INPUTS};
 use crate::scan::{Round, Scan, ScanBuilder};
 use crate::{Output, Result};
 
@@ -44,7 +44,7 @@ impl UnknownRows {
     pub fn is_held(&self, id: SchemaId, row: &Origin) -> bool {
         self.holds_of(id).any(|hold| match &row.head.partition {
             Some((topic, partition)) => hold.until.next(topic, *partition) > Some(row.row as i64),
-            None => hold.inputs.contains(&*row.head.name),
+            None => hold.has_all_inputs || hold.inputs.contains_key(&*row.head.name),
         })
     }
 
@@ -67,8 +67,12 @@ impl Routes {
         let Some(stored) = survey.lineage.stored_holds().filter(|holds| !holds.is_empty()) else { return Ok(()) };
         let (names, mut holds) = (names_in_ledger(&survey.lineage.inputs)?, stored.0.clone());
         for hold in &mut holds {
-            let own = names.iter().filter(|(_, in_ledger)| hold.inputs.contains(in_ledger));
-            hold.inputs = own.map(|(name, _)| name.clone()).collect();
+            let in_ledger = std::mem::take(&mut hold.inputs);
+            for (input, name) in &names {
+                if let Some(version) = in_ledger.get(name).filter(|&held| input.version.as_ref() == Some(held)) {
+                    hold.inputs.insert(input.name(), version.clone());
+                }
+            }
         }
         self.survey.router.unknown_rows.held.get_or_init(|| holds);
         Ok(())
@@ -81,9 +85,10 @@ impl Routes {
             return Ok(None);
         }
         let mut hold = Hold { ids: met.ids.iter().map(SchemaId::to_string).collect(), ..Hold::default() };
-        for (name, in_ledger) in names_in_ledger(&survey.lineage.inputs)? {
-            if met.inputs.contains(name.as_str()) {
-                hold.inputs.insert(in_ledger);
+        hold.has_all_inputs = met.inputs.len() > MOST_HELD_INPUTS;
+        for (input, name) in names_in_ledger(&survey.lineage.inputs)? {
+            if !hold.has_all_inputs && met.inputs.contains(input.name().as_str()) {
+                hold.inputs.insert(name, input.version.clone().unwrap_or_default());
             }
         }
         let positions = survey.lineage.positions();
