@@ -99,7 +99,7 @@ impl<W: Write + Send> FileWriter<W> {
         Ok(())
     }
 
-    /// Has the metadata so far take about an eighth of the memory, for a file that waits among many others.
+    /// Has the metadata so far take about a sixteenth of the memory, for a file that waits among many others.
     pub fn shrink(&mut self) -> Result<()> {
         self.check()?;
         self.footer.spool().inspect_err(|_| self.is_broken = true)

@@ -46,7 +46,14 @@ pub struct Footer {
     most_held_bytes: usize,
     /// The parts before the row groups that are held, each as its page indexes and a footer that puts those at offset 0.
     spooled: Spool,
-    spooled_sizes: Vec<[usize; 2]>,
+    spooled_sizes: Vec<PartSizes>,
+}
+
+/// Parts repeat the schema and the columns' paths, so they are spooled compressed.
+struct PartSizes {
+    indexes: usize,
+    footer: usize,
+    compressed: usize,
 }
 
 impl Footer {
@@ -71,8 +78,10 @@ impl Footer {
     pub fn spool(&mut self) -> Result<()> {
         for part in self.take_parts()? {
             let (indexes, footer) = serialize(&part, 0)?;
-            self.spooled.write_all(&indexes).and_then(|()| self.spooled.write_all(&footer))?;
-            self.spooled_sizes.push([indexes.len(), footer.len()]);
+            let compressed = zstd::bulk::compress(&[&indexes[..], &footer].concat(), 1)?;
+            self.spooled.write_all(&compressed)?;
+            let sizes = PartSizes { indexes: indexes.len(), footer: footer.len(), compressed: compressed.len() };
+            self.spooled_sizes.push(sizes);
         }
         Ok(())
     }
@@ -82,8 +91,10 @@ impl Footer {
         self.spooled.rewind()?;
         let mut first_group = 0;
         for sizes in &self.spooled_sizes {
-            let [mut indexes, mut footer] = sizes.map(|size| vec![0; size]);
-            self.spooled.read_exact(&mut indexes).and_then(|()| self.spooled.read_exact(&mut footer))?;
+            let mut compressed = vec![0; sizes.compressed];
+            self.spooled.read_exact(&mut compressed)?;
+            let mut indexes = zstd::bulk::decompress(&compressed, sizes.indexes + sizes.footer)?;
+            let footer = indexes.split_off(sizes.indexes);
             let part = moved(&footer, &self.leaves, first_group, sink.written)?;
             first_group += part.num_row_groups();
             groups.write_all(&place(&part, 0, &frame)?.1)?;

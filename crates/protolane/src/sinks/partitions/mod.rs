@@ -37,9 +37,9 @@ const MOST_OPEN_FILES: usize = 128;
 const LEAST_GROUP_BYTES: usize = 4 << 20;
 const LEAST_CHUNK_BYTES: usize = 64 << 10;
 /// What the footers of all open files may weigh. Under a limit on memory they go to temporary files instead.
-const FOOTER_BYTES: usize = 128 << 20;
+const FOOTER_BYTES: usize = 64 << 20;
 /// About what a column chunk takes in the footer of an open file, once that has been shrunk.
-const FOOTER_CHUNK_BYTES: usize = 256;
+const FOOTER_CHUNK_BYTES: usize = 128;
 /// Sorting fewer leaf columns than this is faster than decoding them again.
 const LEAST_LEAVES_TO_REDECODE: usize = 64;
 
