@@ -1,6 +1,6 @@
 """Measures `protolane stream` from Kafka to Iceberg, beside Iceberg's Kafka Connect sink and a consumer that discards.
 
-scripts/servers install && python bench/stream.py --binary target/release/protolane [--gigabytes 0.3]
+scripts/servers install && python bench/stream.py --binary target/release/protolane [--gigabytes 1]
 
 It starts its own Kafka, MinIO and catalog, which share the machine's cores with the consumer that is measured. The
 temporary folder needs room for 20 times `--gigabytes`.
@@ -26,7 +26,7 @@ from lake.install import NotInstalled, class_path, program  # noqa: E402
 from stream_connect import COMMIT_SECONDS, ConnectSink, peak_megabytes  # noqa: E402
 from stream_lake import WORKLOAD, Lake, Topic, running_lake  # noqa: E402
 
-GIGABYTES = 0.3
+GIGABYTES = 1.0
 LONGER = 10
 
 
