@@ -184,7 +184,7 @@ def test_rewriting_with_many_threads():
 
 
 def test_a_missing_temporary_folder_is_named():
-    flags = [records([b"\x08\x01"] * 15_000), *M, "-o", "out.parquet", "--row-group-rows", 1, "--device", "cpu"]
+    flags = [records([b"\x08\x01"] * 100_000), *M, "-o", "out.parquet", "--row-group-rows", 1, "--device", "cpu"]
     error = run("convert", *flags, "--memory-limit", "256MiB", env={"TMPDIR": "nowhere"}, status=1).stderr
     assert "nowhere (TMPDIR)" in error and not Path("out.parquet").exists()
 
